@@ -1,0 +1,1 @@
+"""Images, masks and annotation formats, in and out."""

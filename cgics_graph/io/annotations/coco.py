@@ -1,0 +1,39 @@
+"""COCO JSON: polygons, run-length masks, crowds and plain boxes."""
+
+from collections.abc import Iterable, Mapping
+from functools import partial
+from typing import Any
+
+from cgics_graph.io.annotations.shapes import Annotation, decode_rle, pick_image
+
+
+def read_coco(data: Mapping[str, Any], photo: str | None) -> Annotation:
+    images = data["images"]
+    image = images[pick_image([file_name(image) for image in images], photo)]
+    names = {category["id"]: str(category["name"]) for category in data["categories"]}
+    return from_records(image, (a for a in data["annotations"] if a["image_id"] == image["id"]), names)
+
+
+def file_name(image: Mapping[str, Any]) -> str:
+    """LVIS gives only a URL, which ends in the folder and the name."""
+    return image.get("file_name") or "/".join(image["coco_url"].split("/")[-2:])
+
+
+def from_records(
+    image: Mapping[str, Any], records: Iterable[Mapping[str, Any]], names: Mapping[Any, str]
+) -> Annotation:
+    found = Annotation((int(image["height"]), int(image["width"])))
+    for record in records:
+        label, shape = names[record["category_id"]], record.get("segmentation")
+        found.aliases[str(record["category_id"])] = label
+        if isinstance(shape, dict):
+            if tuple(shape["size"]) != found.size_hw:
+                raise ValueError(f"a mask of size {shape['size']} is on an image of size {found.size_hw}")
+            found.add(label, partial(decode_rle, shape))
+        elif shape:
+            for polygon in shape if isinstance(shape[0], list) else [shape]:
+                found.add_polygon(label, polygon)
+        else:
+            x, y, width, height = record["bbox"]
+            found.add_box(label, x, y, x + width, y + height)
+    return found
