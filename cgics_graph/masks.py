@@ -40,6 +40,11 @@ class Region(BaseModel):
         box = (left + x0, top + y0, left + x1, top + y1) if x1 else (0, 0, 0, 0)
         return cls(size_hw=size_hw, box=box, bits=bits, **fields)
 
+    def moved(self, left: int, top: int, size_hw: tuple[int, ...]) -> Self:
+        """A region of a crop, as a region of the whole frame."""
+        x0, y0, x1, y1 = self.box
+        return self.model_copy(update={"box": (x0 + left, y0 + top, x1 + left, y1 + top), "size_hw": size_hw})
+
     @property
     def empty(self) -> bool:
         return self.box[2] == 0

@@ -3,20 +3,44 @@
 import json
 import os
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
-from typing import IO, Any, TypeVar
+from typing import Any, TypeVar
 
+from filelock import FileLock, Timeout
 from pydantic import BaseModel, ValidationError
 
 from cgics_graph.errors import InputError, OutputError, problems
 
 MAX_FILE_BYTES = 2**30
 M = TypeVar("M", bound=BaseModel)
+_roots: ContextVar[Sequence[Path] | None] = ContextVar("roots", default=None)
+
+
+@contextmanager
+def confined_to(roots: Sequence[Path] | None) -> Iterator[None]:
+    """Within this, only files under `roots` are read, class lists beside an annotation included."""
+    token = _roots.set(roots)
+    try:
+        yield
+    finally:
+        _roots.reset(token)
+
+
+def allowed(path: Path) -> bool:
+    roots = _roots.get()
+    return roots is None or ("\0" not in str(path) and any(map(Path(os.path.realpath(path)).is_relative_to, roots)))
+
+
+def check_allowed(path: Path) -> None:
+    if not allowed(path):
+        raise InputError(f"{path} is outside the folders that this tool may use.")
 
 
 def read_bytes(path: Path) -> bytes:
+    check_allowed(path)
     try:
         if path.exists() and not path.is_file():
             raise InputError(f"{path} is not a regular file.")
@@ -73,22 +97,62 @@ def writing(path: Path) -> Iterator[None]:
         raise OutputError(f"Cannot write {path}: {error.strerror or error}.") from error
 
 
-@contextmanager
-def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """A file that takes `path`'s place whole, or not at all."""
+def write(path: Path, data: str | bytes, sync: bool = True) -> None:
+    """Replace `path` whole, or not at all. Without `sync`, that holds against a kill but not a power cut."""
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with partial.open("wb") as file:
-                yield file
-                file.flush()
-                os.fsync(file.fileno())
+                file.write(data.encode(errors="replace") if isinstance(data, str) else data)
+                if sync:
+                    file.flush()
+                    os.fsync(file.fileno())
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
 
 
-def write(path: Path, data: str | bytes) -> None:
-    with replacing(path) as file:
-        file.write(data.encode(errors="replace") if isinstance(data, str) else data)
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Keep other jobs out of `folder`. The system releases the lock if the process dies."""
+    lock = FileLock(folder / ".lock", timeout=0)
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire()
+        except Timeout:
+            raise OutputError(f"Another job is writing to {folder}. Wait for it, or choose another folder.") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def append_line(path: Path, record: BaseModel) -> None:
+    with writing(path), path.open("ab") as file:
+        file.write(json_line(record))
+
+
+def json_line(record: BaseModel) -> bytes:
+    """Escaped to ASCII, which also carries file names that are not valid Unicode."""
+    return json.dumps(record.model_dump()).encode() + b"\n"
+
+
+def read_lines(path: Path, model: type[M]) -> list[M]:
+    """The records of a journal. A last line that a kill cut short is dropped from the file."""
+    data = read_bytes(path) if path.exists() else b""
+    *lines, last = data.split(b"\n")
+    if last.strip():
+        with suppress(ValueError):
+            json.loads(last)
+            lines.append(last)
+        write(path, b"".join(line + b"\n" for line in lines))
+    return [parse_line(line, model, path, number) for number, line in enumerate(lines, 1) if line.strip()]
+
+
+def parse_line(line: str | bytes, model: type[M], path: Path, number: int) -> M:
+    try:
+        return model.model_validate(parse_json(line, f"Line {number} of {path}"))
+    except ValidationError as error:
+        raise InputError(f"Line {number} of {path} is not valid. {problems(error)}") from None

@@ -65,6 +65,10 @@ class Photo(BaseModel):
         return photo
 
     @property
+    def name(self) -> str | None:
+        return self.path and Path(self.path).name.encode(errors="replace").decode()
+
+    @property
     def pixels(self) -> Pixels:
         """Upright RGB, reduced by a whole factor to at most about four megapixels. Do not modify it."""
         if self._pixels is None:
@@ -167,12 +171,17 @@ def _rgb(image: Image.Image) -> Image.Image:
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
+def upright_rgb(source: Any, role: str = "photo") -> tuple[Image.Image, int]:
+    """The photo at full size, and the EXIF orientation that has been undone."""
+    stored = open_image(source, role)
+    orientation = orientation_of(stored)
+    return turn_upright(_rgb(stored), orientation), orientation
+
+
 def load_photo(source: Any, role: str = "photo") -> Photo:
     if isinstance(source, Photo):
         return source
-    stored = open_image(source, role)
-    orientation = orientation_of(stored)
-    image = turn_upright(_rgb(stored), orientation)
+    image, orientation = upright_rgb(source, role)
     factor = math.ceil(math.sqrt(image.width * image.height / WORKING_PIXELS))
     path = path_of(source)
     return Photo.of(

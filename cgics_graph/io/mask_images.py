@@ -9,7 +9,7 @@ from PIL import Image
 
 from cgics_graph.errors import InputError
 from cgics_graph.io.annotations.shapes import Annotation
-from cgics_graph.io.files import read_json, read_text
+from cgics_graph.io.files import allowed, read_json, read_text
 from cgics_graph.io.images import describe, open_image, orientation_of, path_of, turn_upright
 from cgics_graph.masks import Mask
 
@@ -167,7 +167,7 @@ def _index_names(path: Path | None) -> list[str]:
     if path is None or "Object" in path.parent.name:
         return []
     for folder in path.absolute().parents[:2]:
-        if (file := folder / "class_names.txt").is_file():
+        if (file := folder / "class_names.txt").is_file() and allowed(file):
             return [line.strip() for line in read_text(file).splitlines()]
     return []
 

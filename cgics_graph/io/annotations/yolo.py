@@ -6,7 +6,7 @@ import numpy as np
 import yaml
 
 from cgics_graph.io.annotations.shapes import Annotation
-from cgics_graph.io.files import read_text
+from cgics_graph.io.files import allowed, read_text
 
 
 def read_yolo(path: Path, size_hw: tuple[int, int]) -> Annotation:
@@ -34,7 +34,7 @@ def read_yolo(path: Path, size_hw: tuple[int, int]) -> Annotation:
 def _class_names(path: Path) -> dict[int, str]:
     for folder in path.absolute().parents[:3]:
         for name in ("data.yaml", "dataset.yaml", "classes.txt", "obj.names"):
-            if not (file := folder / name).is_file():
+            if not ((file := folder / name).is_file() and allowed(file)):
                 continue
             text = read_text(file)
             names = yaml.safe_load(text)["names"] if file.suffix == ".yaml" else text.strip().splitlines()

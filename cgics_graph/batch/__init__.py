@@ -1,0 +1,1 @@
+"""Labelling a folder: resumable, on one machine or many."""

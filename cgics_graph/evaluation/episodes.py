@@ -1,0 +1,99 @@
+"""Episode files: one JSON object a line, with paths relative to the file."""
+
+import random
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+from pydantic import BaseModel
+
+from cgics_graph.errors import InputError
+from cgics_graph.io.files import json_line, parse_line, read_text, write
+from cgics_graph.io.images import open_image
+from cgics_graph.masks import Mask
+
+IGNORE = 128
+Shot = tuple[str, str]
+"""An image and its mask."""
+
+
+class EvalEpisode(BaseModel):
+    id: str
+    source: str = "all"
+    category: str
+    reference_image: str | list[str]
+    reference_mask: str | list[str]
+    query_image: str
+    query_mask: str | None
+    """Null when the target is absent."""
+
+    @property
+    def shots(self) -> list[Shot]:
+        images, masks = ([v] if isinstance(v, str) else v for v in (self.reference_image, self.reference_mask))
+        if not images or len(images) != len(masks):
+            raise InputError(f"Episode {self.id} needs one mask for each reference image.")
+        return list(zip(images, masks, strict=True))
+
+    def with_shots(self, shots: Sequence[Shot]) -> "EvalEpisode":
+        images, masks = map(list, zip(*shots, strict=True))
+        return self.model_copy(update={"reference_image": images, "reference_mask": masks})
+
+
+def read_episodes(paths: Sequence[Path]) -> list[EvalEpisode]:
+    episodes = []
+    for path in paths:
+        for number, line in enumerate(read_text(path).split("\n"), 1):
+            if line.strip():
+                episodes.append(_anchored(parse_line(line, EvalEpisode, path, number), path.parent.resolve()))
+    for name, count in Counter(episode.id for episode in episodes).items():
+        if count > 1:
+            raise InputError(f"{count} episodes have the id {name!r}.")
+    if not episodes:
+        raise InputError("There are no episodes.")
+    return episodes
+
+
+def _anchored(episode: EvalEpisode, folder: Path) -> EvalEpisode:
+    def place(name: str) -> str:
+        path = folder / name.replace("\\", "/")
+        if not path.is_file():
+            raise InputError(f"Episode {episode.id} names {path}, which does not exist.")
+        return str(path)
+
+    query = {"query_image": place(episode.query_image), "query_mask": episode.query_mask and place(episode.query_mask)}
+    return episode.model_copy(update=query).with_shots([(place(i), place(m)) for i, m in episode.shots])
+
+
+def write_episodes(path: Path, episodes: Iterable[EvalEpisode]) -> None:
+    write(path, b"".join(map(json_line, episodes)))
+
+
+def read_truth(path: str) -> tuple[Mask, Mask]:
+    """The target, and the pixels that count: 0 is background, 128 is ignored, anything else is the target."""
+    image = open_image(path, "mask")
+    values = np.asarray(image if image.mode in ("L", "P") else image.convert("L"))
+    return (values != 0) & (values != IGNORE), values != IGNORE
+
+
+class Pool:
+    """Every labelled photo of each category that the episodes mention."""
+
+    def __init__(self, episodes: Iterable[EvalEpisode], seed: int) -> None:
+        self._seed = seed
+        self._shots: dict[tuple[str, str], dict[str, str]] = defaultdict(dict)
+        for episode in episodes:
+            query = [(episode.query_image, episode.query_mask)] if episode.query_mask else []
+            self._shots[episode.source, episode.category].update([*episode.shots, *query])
+
+    def references(self, episode: EvalEpisode, most: int) -> list[Shot]:
+        """The episode's own references, then others of its category in a seeded order; never its query."""
+        used = {episode.query_image, *(image for image, _ in episode.shots)}
+        others = [shot for shot in self._shots[episode.source, episode.category].items() if shot[0] not in used]
+        random.Random(f"{self._seed}/{episode.id}").shuffle(others)
+        return [*episode.shots, *others][:most]
+
+
+def held_out(position: int) -> bool:
+    """A third of a file's episodes, rotating so that no place within a class is favoured."""
+    return (position + position // 3) % 3 == 2

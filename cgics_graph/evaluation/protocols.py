@@ -1,0 +1,76 @@
+"""Each protocol as a list of trials."""
+
+import random
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from cgics_graph.evaluation.corruptions import GROUPS
+from cgics_graph.evaluation.episodes import EvalEpisode, Pool, Shot
+
+FULL = "full"
+EXEMPLARS_ALONE = "exemplars alone"
+MOST_REFERENCES = 50
+_FLAT = {"rounds": 1, "restarts": 0, "use_exemplars": False, "use_vocabulary": False}
+ABLATIONS: dict[str, dict[str, Any]] = {
+    "one concept": _FLAT | {"candidates": 1, "scoring": "none"},
+    "several, unscored": _FLAT | {"scoring": "none"},
+    "RF alone": _FLAT | {"scoring": "rf"},
+    "QM alone": _FLAT | {"scoring": "qm"},
+    "RF x QM": _FLAT,
+    "with tree search": {"use_exemplars": False, "use_vocabulary": False},
+    "with exemplars": {"use_vocabulary": False},
+    EXEMPLARS_ALONE: {"use_concepts": False},
+}
+
+
+@dataclass(frozen=True)
+class Trial:
+    episode: EvalEpisode
+    shots: list[Shot]
+    variant: str = FULL
+    """`FULL`, or a row of `ABLATIONS`."""
+    corruption: tuple[str, str] | None = None
+    condition: str = field(kw_only=True)
+    """The row of the report that it counts towards."""
+
+    @property
+    def key(self) -> str:
+        """Protocols share a trial's result when this is the same."""
+        return repr((self.episode.id, self.shots, self.variant, self.corruption))
+
+
+def _standard(episode: EvalEpisode, pool: Pool, seed: int) -> Iterator[Trial]:
+    yield Trial(episode, episode.shots, condition=FULL)
+
+
+def _shots(episode: EvalEpisode, pool: Pool, seed: int) -> Iterator[Trial]:
+    if len(three := pool.references(episode, 3)) == 3:
+        yield Trial(episode, three[:1], condition="one reference")
+        yield Trial(episode, three, condition="three references")
+
+
+def _selection(episode: EvalEpisode, pool: Pool, seed: int, variants: Any = (FULL, EXEMPLARS_ALONE)) -> Iterator[Trial]:
+    for shot in pool.references(episode, MOST_REFERENCES):
+        yield from (Trial(episode, [shot], variant, condition=variant) for variant in variants)
+
+
+def _corruption(episode: EvalEpisode, pool: Pool, seed: int) -> Iterator[Trial]:
+    yield Trial(episode, episode.shots, condition="clean")
+    for group, variants in GROUPS.items():
+        name = random.Random(f"{seed}/{episode.id}/{group}").choice(list(variants))
+        yield Trial(episode, episode.shots, corruption=(group, name), condition=group)
+
+
+def _ablation(episode: EvalEpisode, pool: Pool, seed: int) -> Iterator[Trial]:
+    yield from (Trial(episode, episode.shots, variant, condition=variant) for variant in (*ABLATIONS, FULL))
+
+
+PROTOCOLS: dict[str, Callable[[EvalEpisode, Pool, int], Iterator[Trial]]] = {
+    "standard": _standard,
+    "shots": _shots,
+    "selection": _selection,
+    "corruption": _corruption,
+    "ablation": _ablation,
+    "ablation-selection": lambda episode, pool, seed: _selection(episode, pool, seed, tuple(ABLATIONS)),
+}

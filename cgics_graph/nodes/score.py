@@ -1,0 +1,18 @@
+"""Score the round's phrases: S = RF x QM."""
+
+from typing import Any
+
+from cgics_graph.run import Run
+from cgics_graph.scoring import SegmenterScorer
+from cgics_graph.search import grow
+from cgics_graph.state import SearchState
+
+
+def score(state: SearchState, run: Run) -> dict[str, Any]:
+    tree, scorer = state["tree"].model_copy(deep=True), SegmenterScorer(run.segmenter, state["episode"])
+    run.note({"tree": tree})
+    for node in grow(tree, state["requests"][len(tree.requests) :], scorer, run.settings.search):
+        run.emit({"event": "concept", "run_id": run.id, "reference": tree.reference, **node.model_dump()})
+        if run.settings.trace.thumbnails:
+            node.thumbnail = scorer.thumbnail(tree.reference, node.phrase)
+    return {"tree": tree}

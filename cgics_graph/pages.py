@@ -1,0 +1,19 @@
+"""HTML pages. Every value is escaped, so text from models and file names stays text."""
+
+from functools import cache
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader("cgics_graph"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+    )
+    environment.filters["fixed"] = lambda value, digits=2: "\u2013" if value is None else f"{value:.{digits}f}"
+    return environment
+
+
+def render(template: str, **values: Any) -> str:
+    return _environment().get_template(template).render(**values)

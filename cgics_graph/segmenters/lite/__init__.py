@@ -1,0 +1,1 @@
+"""The `lite` back end: small ungated models in place of SAM3."""

@@ -1,0 +1,109 @@
+"""CG-ICS's use of SAM3, the same whichever implementation runs the model."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+
+from cgics_graph.drawing import resize
+from cgics_graph.io.images import Photo
+from cgics_graph.io.references import Example
+from cgics_graph.masks import Box, Logits, Region, box_of, component_boxes, iou, window_of
+from cgics_graph.segmenters.base import Answer, Prompt, Segmenter, Target
+from cgics_graph.settings import SearchSettings
+from cgics_graph.tracing.schema import Exemplar
+
+Head = Literal["semantic", "presence", "instances"]
+ALL_HEADS: tuple[Head, ...] = ("semantic", "presence", "instances")
+SIDE = 1008
+# Where the reference and the query lie on the canvas.
+LAYOUTS: dict[str, tuple[Box, Box]] = {
+    "horizontal": ((0, 0, 0.5, 1), (0.5, 0, 1, 1)),
+    "vertical": ((0, 0.4, 1, 1), (0, 0, 1, 0.4)),
+}
+
+
+@dataclass
+class Grounding:
+    """SAM3's answer to one prompt, from the heads that were asked for."""
+
+    semantic: Logits = field(default_factory=lambda: np.empty(0))
+    presence_logit: float = math.nan
+    scores: np.ndarray = field(default_factory=lambda: np.empty(0))
+    """Instance probability x presence, for every instance query."""
+    boxes: np.ndarray = field(default_factory=lambda: np.empty(0))
+    instances: list[tuple[float, Logits]] = field(default_factory=list)
+    """The scores and masks of the queries above the threshold."""
+
+
+class Sam3Method(Segmenter):
+    @abstractmethod
+    def ground(
+        self,
+        photo: Photo,
+        phrases: Sequence[str],
+        boxes: Sequence[Box] = (),
+        heads: Collection[Head] = ALL_HEADS,
+        threshold: float = 0.5,
+    ) -> list[Grounding]:
+        """Prompt SAM3 with each phrase, each together with all of `boxes`."""
+
+    def semantic(self, photo: Photo, phrases: Sequence[str]) -> list[Logits]:
+        return [found.semantic for found in self.ground(photo, phrases, heads=["semantic"])]
+
+    def presence(self, photo: Photo, phrases: Sequence[str]) -> list[float]:
+        logits = [found.presence_logit for found in self.ground(photo, phrases, heads=["presence"])]
+        return [(1 + math.tanh(logit / 2)) / 2 for logit in logits]
+
+    def outline(self, photo: Photo, box: Box) -> Logits | None:
+        (found,) = self.ground(photo, [SearchSettings().fallback_text], [box], ["instances"])
+        masks = [logits for _, logits in found.instances]
+        if not masks:
+            return None
+        inside = np.zeros(masks[0].shape, bool)
+        inside[window_of(box, inside.shape)] = True
+        return max(masks, key=lambda logits: iou(logits > 0, inside))
+
+    def exemplars(self, query: Photo, target: Target, settings: SearchSettings) -> list[Exemplar]:
+        (example,) = target.examples
+
+        def false_alarm(photo: Photo) -> float:
+            return self.memory.get_or_make(
+                (example.key, photo.key, settings),
+                lambda: max((e.score for e in self._stitch(example, photo, settings)), default=0.0),
+            )
+
+        floor = max(map(false_alarm, target.counterexamples), default=0)
+        return [exemplar for exemplar in self._stitch(example, query, settings) if exemplar.score > floor]
+
+    def _stitch(self, example: Example, query: Photo, settings: SearchSettings) -> list[Exemplar]:
+        canvas, boxes = stitched(example, query, settings)
+        (found,) = self.ground(canvas, [settings.fallback_text], boxes, ["instances"], settings.instance_threshold)
+        half = window_of(LAYOUTS[settings.canvas][1], canvas.size_hw)
+        masks = ((score, Region.of(logits, canvas.size_hw).mask[half]) for score, logits in found.instances)
+        return [Exemplar(box=box_of(mask), score=score) for score, mask in masks if mask.any()]
+
+    def segment(self, query: Photo, prompt: Prompt, settings: SearchSettings) -> Answer:
+        concept, boxes = prompt.concept, [exemplar.box for exemplar in prompt.exemplars]
+        text = concept.phrase if concept else settings.fallback_text
+        (found,) = self.ground(query, [text], boxes, ALL_HEADS, settings.instance_threshold)
+        # Boxes drawn in the query all but force this pass to find something, so it cannot vouch for itself.
+        # The text-only presence does, as far as the phrase is faithful; the stitch speaks for the rest.
+        by_example = max((exemplar.score for exemplar in prompt.exemplars), default=0)
+        evidence = concept.rf * (concept.qm or 0) + (1 - concept.rf) * by_example if concept else by_example
+        return Answer(math.sqrt(evidence * float(found.scores.max())), found.instances, found.semantic)
+
+
+def stitched(example: Example, query: Photo, settings: SearchSettings) -> tuple[Photo, list[Box]]:
+    """The canvas, and the boxes of the reference's components on it."""
+    canvas, places = np.empty((SIDE, SIDE, 3), np.uint8), LAYOUTS[settings.canvas]
+    for photo, place in zip((example.photo, query), places, strict=True):
+        part = canvas[window_of(place, canvas.shape)]
+        part[:] = resize(photo.pixels, part.shape[:2])
+    boxes = component_boxes(example.mask, settings.component_size, settings.merge_distance, settings.min_component_area)
+    left, top, right, bottom = places[0]
+    moved = np.array(boxes) * ([right - left, bottom - top] * 2) + [left, top] * 2
+    return Photo.of(canvas), [tuple(box) for box in moved.tolist()]

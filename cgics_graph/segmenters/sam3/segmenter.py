@@ -1,0 +1,132 @@
+"""The `sam3` back end."""
+
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import AutoTokenizer, Sam3Config, Sam3Model
+from transformers.initialization import no_init_weights
+
+from cgics_graph.cache import ByteCache
+from cgics_graph.compute import dtype_name, exclusive, pick_device, pick_dtype
+from cgics_graph.errors import SetupError
+from cgics_graph.hub import fetch, load_model, revision
+from cgics_graph.io.images import Photo
+from cgics_graph.log import log
+from cgics_graph.masks import Box
+from cgics_graph.segmenters.sam3.checkpoint import VOCABULARY, clip_tokenizer, convert, read_merges
+from cgics_graph.segmenters.sam3.method import ALL_HEADS, Grounding, Head, Sam3Method
+from cgics_graph.segmenters.sam3.network import Encoding, Network
+from cgics_graph.settings import SegmenterSettings
+from cgics_graph.tracing.schema import ModelInfo
+
+CACHE_MB = 1024
+GPU_BATCH = 8
+
+
+class Sam3Segmenter(Sam3Method):
+    def __init__(
+        self,
+        model: Any,
+        tokenizer: Any,
+        settings: SegmenterSettings,
+        version: str | None = None,
+        reason: str | None = None,
+    ) -> None:
+        device = pick_device(settings.device)
+        dtype = pick_dtype(settings.dtype, device)
+        self.network = Network(model, device, dtype, settings.compile)
+        self.tokenizer = tokenizer
+        self.cache = ByteCache(CACHE_MB if settings.cache_mb is None else settings.cache_mb)
+        self._texts = ByteCache(16)
+        self.batch_size = GPU_BATCH if device.type == "cuda" else 1  # one phrase already fills a CPU
+        self._info = ModelInfo(
+            backend="sam3", models={settings.weights: version}, device=str(device), dtype=dtype_name(dtype), reason=reason
+        )
+
+    @classmethod
+    def load(cls, settings: SegmenterSettings, reason: str | None = None) -> "Sam3Segmenter":
+        path = fetch_weights(settings.weights)
+        return cls(*load_parts(path), settings, revision(path), reason)
+
+    @property
+    def info(self) -> ModelInfo:
+        return self._info
+
+    def token_ids(self, phrase: str) -> list[int]:
+        limit = self.network.model.config.text_config.max_position_embeddings
+        return self.tokenizer(phrase, truncation=True, max_length=limit)["input_ids"]
+
+    def _encoding(self, photo: Photo) -> Encoding:
+        return self.cache.get_or_make(photo.key, lambda: self.network.encode(photo.pixels))
+
+    def _text(self, phrase: str) -> torch.Tensor:
+        return self._texts.get_or_make(phrase, lambda: self.network.text(self.token_ids(phrase)))
+
+    def encode(self, photo: Photo) -> None:
+        self.ground(photo, [])
+
+    @exclusive
+    def ground(
+        self,
+        photo: Photo,
+        phrases: Sequence[str],
+        boxes: Sequence[Box] = (),
+        heads: Collection[Head] = ALL_HEADS,
+        threshold: float = 0.5,
+    ) -> list[Grounding]:
+        results: list[Grounding] = []
+        cleared = False
+        while True:
+            try:
+                image = self._encoding(photo)
+                geometry = self.network.geometry(image.coarse, boxes) if boxes else image.no_boxes
+                while batch := phrases[len(results) : len(results) + self.batch_size]:
+                    prompts = [torch.cat([self._text(phrase), geometry]) for phrase in batch]
+                    results += self.network.ground(image, prompts, heads, threshold)
+                return results
+            except torch.OutOfMemoryError as error:
+                if cleared:
+                    raise SetupError("SAM3 does not fit in the GPU's free memory, even a phrase at a time.") from error
+            if self.batch_size > 1:
+                self.batch_size //= 2
+            else:
+                self.cache.budget //= 2
+                self.cache.clear()
+                cleared = True
+            log.warning("out_of_gpu_memory", batch_size=self.batch_size, cache_cleared=cleared)
+
+
+def fetch_weights(name: str, file: str = "model.safetensors") -> Path:
+    try:
+        return fetch(name, file)
+    except SetupError as error:
+        raise type(error)(
+            f"{error} Or point segmenter.weights at a folder or sam3.pt that you have, or use the lite back end."
+        ) from error
+
+
+def load_parts(path: Path) -> tuple[Any, Any]:
+    """The float32 model and its tokenizer, from a transformers folder or from Meta's checkpoint."""
+    if path.is_dir() and (any(path.glob("*.safetensors")) or not (path / "sam3.pt").exists()):
+        if not (path / "config.json").is_file():
+            raise SetupError(f"{path} holds no SAM3: get it from https://huggingface.co/facebook/sam3.")
+        return load_model(Sam3Model, path, dtype=torch.float32), _tokenizer(path, Sam3Config())
+    path = path / "sam3.pt" if path.is_dir() else path
+    config = Sam3Config()
+    with no_init_weights():
+        model = Sam3Model(config)
+    model.load_state_dict(convert(path, model.state_dict()))
+    return model.eval().requires_grad_(False), _tokenizer(path.parent, config)
+
+
+def _tokenizer(folder: Path, config: Any) -> Any:
+    if (folder / VOCABULARY).is_file():
+        return clip_tokenizer(read_merges(folder / VOCABULARY, config.text_config.vocab_size))
+    if not any((folder / name).is_file() for name in ("tokenizer.json", "merges.txt")):
+        try:
+            folder = fetch(SegmenterSettings().weights, "tokenizer.json")
+        except SetupError as error:
+            raise SetupError(f"SAM3 needs tokenizer.json or {VOCABULARY} beside its weights. {error}") from error
+    return AutoTokenizer.from_pretrained(folder, tokenizer_type="clip")

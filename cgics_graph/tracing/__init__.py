@@ -1,0 +1,1 @@
+"""The record of a run, and ways to look at it."""

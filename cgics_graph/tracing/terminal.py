@@ -1,0 +1,74 @@
+"""Traces in the terminal: one as a tree, two side by side."""
+
+from rich.console import Group
+from rich.table import Table
+from rich.text import Text
+from rich.tree import Tree
+
+from cgics_graph.tracing import wording
+from cgics_graph.tracing.schema import Node, Search, Trace
+
+_STYLES = {"winner": "bold green", "pruned": "dim", "skipped": "dim", "rejected": "red"}
+
+
+def plain(text: object, style: str = "") -> Text:
+    """Text that cannot act as markup or as an escape sequence."""
+    return Text("".join(c if c.isprintable() or c == "\n" else "?" for c in str(text)), style)
+
+
+def _scores(node: Node) -> str:
+    qm, score = ("   -" if value is None else f"{value:.2f}" for value in (node.qm, node.score))
+    return f"RF {node.rf:.2f}  QM {qm}  S {score}  {node.fate}"
+
+
+def search_tree(search: Search, name: str | None = None) -> Tree:
+    root = Tree(plain(f"{name or f'reference {search.reference + 1}'} ({wording.STOPS[search.stop]})"))
+    branches = {None: root} | dict[int | None, Tree]()
+    width = max((len(node.phrase) + 4 * node.depth for node in search.nodes), default=0)
+    for node in search.nodes:
+        line = f"{node.phrase:{width - 4 * node.depth}}  {_scores(node)} {wording.origin(search, node)}"
+        branches[node.id] = branches[node.parent].add(plain(line.rstrip(), _STYLES.get(node.fate, "")))
+    return root
+
+
+def show(trace: Trace) -> Group:
+    trees = (search_tree(search, trace.references[search.reference].name) for search in trace.searches)
+    counts = f"MLLM requests: {len(trace.mllm_requests)}. Exemplars: {len(trace.exemplars)}."
+    ending = [plain(wording.headline(trace), "bold"), *([plain(trace.error, "red")] if trace.error else [])]
+    return Group(plain(wording.models(trace), "dim"), *trees, plain(counts, "dim"), *ending)
+
+
+def diff(first: Trace, second: Trace) -> Table:
+    """Rows that differ are highlighted; settings are listed only where they differ."""
+    table = Table("", "first", "second")
+    facts, settings = (_facts(first), _facts(second)), (_settings(first), _settings(second))
+    for sides, always in ((settings, False), (facts, True)):
+        for key in sides[0] | sides[1]:
+            values = [side.get(key, "-") for side in sides]
+            if always or values[0] != values[1]:
+                table.add_row(plain(key), *map(plain, values), style="yellow" if values[0] != values[1] else "")
+    return table
+
+
+def _settings(trace: Trace) -> dict[str, object]:
+    return {f"{section}.{name}": v for section, values in trace.settings.items() for name, v in values.items()}
+
+
+def _facts(trace: Trace) -> dict[str, object]:
+    requests = trace.mllm_requests
+    facts: dict[str, object] = {
+        "MLLM": wording.model_name(trace.mllm),
+        "segmenter": wording.model_name(trace.segmenter),
+        "query": trace.query and trace.query.sha256[:12],
+        "references": " ".join(f"{r.sha256[:6]}/{r.mask_sha256[:6]}" for r in trace.references),
+        "answer": wording.headline(trace),
+        "mask": trace.outcome and f"{trace.outcome.area:,} px, {trace.outcome.mask_sha256[:12]}",
+        "requests": len(requests),
+        "tokens": sum((r.reply.input_tokens or 0) + (r.reply.output_tokens or 0) for r in requests),
+        "exemplars": len(trace.exemplars),
+        "seconds": f"{trace.seconds:.1f}",
+    }
+    for search in trace.searches:
+        facts[f"search {search.reference + 1}"] = search.stop
+        facts |= {f"{search.reference + 1}: {n.phrase}": _scores(n) for n in wording.in_tree_order(search)}
+    return facts
