@@ -164,7 +164,9 @@ def measure(side: str, options: argparse.Namespace) -> dict[str, Any]:
             figures[name] = timed(lambda n=name: ours.play(SCRIPTS[n]), device)
             if name == "typical" and side == default_dtype(options):
                 queries = range(1, 11 if warm else 2)
-                figures["repeat"] = np.mean([timed(lambda q=q: ours.play(SCRIPTS["typical"], q), device) for q in queries])
+                figures["repeat"] = np.mean(
+                    [timed(lambda q=q: ours.play(SCRIPTS["typical"], q), device) for q in queries]
+                )
         figures |= limits(ours, device, options)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**30 if sys.platform == "darwin" else 2**20)
     return figures | {"peak_gb": torch.cuda.max_memory_allocated() / 2**30 if device.type == "cuda" else peak}
@@ -177,7 +179,9 @@ def limits(ours: Scripted, device: torch.device, options: argparse.Namespace) ->
     photo = load_photo(data.astronaut())
     encoding = timed(lambda: ours.encode(photo), device)
     (found,) = ours.ground(photo, ["cat"], BOXES, ["presence", "instances"])
-    answer = {name: np.asarray(getattr(found, name)).tolist() for name in ("semantic", "presence_logit", "scores", "boxes")}
+    answer = {
+        name: np.asarray(getattr(found, name)).tolist() for name in ("semantic", "presence_logit", "scores", "boxes")
+    }
     rates = {"matmul_gflops": 2 * a.numel() * len(b) / product / 1e9, "encoder_gflops": ENCODER_FLOP / encoding / 1e9}
     return {"answer": answer} | ({} if options.tiny else rates)
 
@@ -219,7 +223,9 @@ if __name__ == "__main__":
     parser.add_argument("--json", action="store_true", help="print every figure, as JSON")
     parser.add_argument("--device", default="auto")
     parser.add_argument("--compile", action="store_true", help="try segmenter.compile")
-    parser.add_argument("--typical-only", dest="episodes", action="store_const", const=["typical"], default=list(SCRIPTS))
+    parser.add_argument(
+        "--typical-only", dest="episodes", action="store_const", const=["typical"], default=list(SCRIPTS)
+    )
     parser.add_argument("--tiny", action="store_true", help="a shrunken model, to check that this runs")
     parser.add_argument("--side", help=argparse.SUPPRESS)
     arguments = parser.parse_args()

@@ -48,7 +48,9 @@ def diagnose(settings: Settings, verify: bool = False) -> Iterator[Check]:
         backend = choice.detail.partition(",")[0]  # type: ignore[assignment]
     yield _check("sam3 weights", lambda: _weights(segmenter.weights), backend == "sam3")
     yield _check("sam3-meta", lambda: _meta(segmenter), backend == "sam3-meta")
-    yield _check("lite weights", lambda: _weights(lite.DETECTOR, lite.FEATURES, lite.OUTLINER, lite.WORDS), backend == "lite")
+    yield _check(
+        "lite weights", lambda: _weights(lite.DETECTOR, lite.FEATURES, lite.OUTLINER, lite.WORDS), backend == "lite"
+    )
     if settings.mllm.base_url:
         yield _check("endpoint", lambda: _endpoint(settings))
     else:
@@ -98,7 +100,10 @@ def _verify(settings: SegmenterSettings) -> str:
     del tuned  # one model in memory at a time
     model = match_meta(load_parts(path)[0]).to(device)
     encoded = stock.stock_encode(model, photo.pixels)
-    found = [stock.agreement(a, stock.stock_ground(model, encoded, tokens, b)) for a, b in zip(actual, prompts.values(), strict=True)]
+    found = [
+        stock.agreement(a, stock.stock_ground(model, encoded, tokens, b))
+        for a, b in zip(actual, prompts.values(), strict=True)
+    ]
     report = f"in {dtype}, " + "; ".join(
         f"{prompt}: " + ", ".join(f"{name} {value:.2g}" for name, value in figures.items())
         for prompt, figures in zip(prompts, found, strict=True)

@@ -3,11 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from cgics_graph.errors import InputError
 from cgics_graph.hosting import LIMITS, resolve
-from cgics_graph.inputs import load_concepts, load_photos
-from cgics_graph.io.images import Photo
-from cgics_graph.io.references import Example, load_targets
 from cgics_graph.mllm.base import Proposer
 from cgics_graph.nodes.prepare import outlined
 from cgics_graph.profile import Concept, Profile, ProfileTarget, StoredPhoto, StoredReference

@@ -41,7 +41,7 @@ def as_node(work: Callable[[Any, Run], dict[str, Any]]) -> Any:
     return node
 
 
-class CgicsGraph(CompiledStateGraph):
+class CgicsGraph(CompiledStateGraph[Any, Any, Any, Any]):
     """A compiled graph that checks its input and turns any context into a `Run`.
 
     Every way to call a graph ends in `stream` or `astream`. Nodes could not do this: LangGraph drops

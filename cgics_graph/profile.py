@@ -65,7 +65,7 @@ class Profile(_Record):
     degraded: bool = False
     counterexamples: list[StoredPhoto] = []
     photos: list[StoredPhoto]
-    traces: list[Trace] = Field([], exclude=True, repr=False)
+    traces: list[Trace] = Field(default=[], exclude=True, repr=False)
     """The searches behind a freshly fitted profile, one a target. They are not saved with it."""
 
     @model_validator(mode="after")

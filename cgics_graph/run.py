@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 from langgraph.errors import GraphBubbleUp
@@ -72,7 +71,8 @@ class Run:
     @contextmanager
     def step(self, name: str) -> Iterator[None]:
         """Time a node, and give any error from it the trace so far."""
-        start = time.perf_counter()
+        span = Span(name=name, start=time.perf_counter() - self._clock, seconds=0)
+        self._spans.append(span)
         try:
             yield
         except GraphBubbleUp:
@@ -84,8 +84,7 @@ class Run:
             if error is cause:
                 raise
             raise error from cause
-        span = Span(name=name, start=start - self._clock, seconds=time.perf_counter() - start)
-        self._spans.append(span)
+        span.seconds = time.perf_counter() - self._clock - span.start
         log.debug("node_finished", run_id=self.id, node=name, seconds=span.seconds)
 
     def trace(self, outcome: Outcome | None = None, error: str | None = None) -> Trace:
@@ -107,9 +106,10 @@ class Run:
             outcome=outcome,
             degraded=any(search.stop == "degraded" for search in searches),
             error=error,
-            timings=sorted(self._spans, key=lambda span: span.start),
         )
         trace.seconds = time.perf_counter() - self._clock
+        # A node that is still at work, such as the one that makes this trace, counts up to now.
+        trace.timings = [s.model_copy(update={"seconds": s.seconds or trace.seconds - s.start}) for s in self._spans]
         return trace
 
     def _inputs(self, pictures: bool, proposer: Proposer | None) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from cgics_graph.io.images import Photo
 from cgics_graph.masks import Region, iou
 from cgics_graph.segmenters.base import Segmenter
 from cgics_graph.state import Episode
@@ -46,13 +47,8 @@ class SegmenterScorer:
         return [float(presence) for presence in self.segmenter.presence(query, phrases)]
 
     def rejected(self, phrases: Sequence[str]) -> list[bool]:
-        return [
-            any(
-                self.segmenter.memory.get_or_make(
-                    (photo.key, phrase), lambda p=photo, text=phrase: self.segmenter.presence(p, [text])[0]
-                )
-                > FOUND
-                for photo in self.episode["counterexamples"]
-            )
-            for phrase in phrases
-        ]
+        return [any(self._found(photo, phrase) for photo in self.episode["counterexamples"]) for phrase in phrases]
+
+    def _found(self, photo: Photo, phrase: str) -> bool:
+        segmenter = self.segmenter
+        return segmenter.memory.get_or_make((photo.key, phrase), lambda: segmenter.presence(photo, [phrase])[0]) > FOUND

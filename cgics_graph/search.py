@@ -32,9 +32,7 @@ def first_asks(given: bool, settings: SearchSettings) -> list[Ask]:
     return [Ask(kind="given" if given else "initial")] if settings.use_concepts else []
 
 
-def grow(
-    search: Search, requests: Sequence[Request], scorer: Scorer, settings: SearchSettings
-) -> Iterator[Node]:
+def grow(search: Search, requests: Sequence[Request], scorer: Scorer, settings: SearchSettings) -> Iterator[Node]:
     """Score a round's replies in the order asked, as far as the first that meets the stop rule."""
     first = len(search.requests)
     search.requests += requests
@@ -153,9 +151,7 @@ def best(candidates: Sequence[C], settings: SearchSettings) -> C | None:
     return max(scored, key=lambda c: c.score or 0, default=None)
 
 
-def rank(
-    phrases: Sequence[str], searches: Sequence[Search], scorer: Scorer, settings: SearchSettings
-) -> list[Ranked]:
+def rank(phrases: Sequence[str], searches: Sequence[Search], scorer: Scorer, settings: SearchSettings) -> list[Ranked]:
     """Score phrases on every reference, measuring only what no search has measured."""
     known = {node.phrase: node.qm for search in searches for node in search.nodes if node.qm is not None}
     missing = [phrase for phrase in phrases if phrase not in known]

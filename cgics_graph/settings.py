@@ -39,13 +39,13 @@ class Section(BaseModel):
 class MllmSettings(Section):
     base_url: str | None = None
     model: str | None = None
-    api_key: SecretStr | None = Field(None, exclude=True)
-    timeout: float = Field(120, gt=0)
-    retries: int = Field(2, ge=0, le=10)
-    concurrency: int = Field(8, ge=1, le=32)
-    max_tokens: int = Field(512, ge=16)
-    temperature: float | None = Field(0, ge=0, le=2)
-    image_size: int = Field(768, ge=64, le=2048)
+    api_key: SecretStr | None = Field(default=None, exclude=True)
+    timeout: float = Field(default=120, gt=0)
+    retries: int = Field(default=2, ge=0, le=10)
+    concurrency: int = Field(default=8, ge=1, le=32)
+    max_tokens: int = Field(default=512, ge=16)
+    temperature: float | None = Field(default=0, ge=0, le=2)
+    image_size: int = Field(default=768, ge=64, le=2048)
     extra_body: dict[str, Any] = {}
     prompts: Path | None = None
 
@@ -79,9 +79,9 @@ class MllmSettings(Section):
 class SegmenterSettings(Section):
     backend: Literal["auto", "sam3", "sam3-meta", "lite"] = "auto"
     weights: str = "facebook/sam3"
-    device: str = Field("auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
+    device: str = Field(default="auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
-    cache_mb: int | None = Field(None, ge=0)
+    cache_mb: int | None = Field(default=None, ge=0)
     compile: bool = False
 
     @field_validator("weights", mode="before")
@@ -92,21 +92,21 @@ class SegmenterSettings(Section):
 
 class SearchSettings(Section):
     mode: Literal["object", "part"] = "object"
-    candidates: int = Field(5, ge=1, le=20)
-    max_words: int = Field(3, ge=1, le=10)
-    rounds: int = Field(3, ge=1, le=5)
-    restarts: int = Field(3, ge=0, le=10)
+    candidates: int = Field(default=5, ge=1, le=20)
+    max_words: int = Field(default=3, ge=1, le=10)
+    rounds: int = Field(default=3, ge=1, le=5)
+    restarts: int = Field(default=3, ge=0, le=10)
     stop_threshold: Unit = 0.8
     prune_threshold: Unit = 0.5
     min_score: Unit = 1e-4
     tint_alpha: Unit = 0.3
-    crop_scale: float = Field(1.3, ge=1, le=10)
-    fallback_text: str = Field("visual", min_length=1)
+    crop_scale: float = Field(default=1.3, ge=1, le=10)
+    fallback_text: str = Field(default="visual", min_length=1)
     canvas: Literal["horizontal", "vertical"] = "horizontal"
     instance_threshold: Unit = 0.5
-    component_size: int = Field(512, ge=32, le=2048)
-    merge_distance: int = Field(5, ge=0, le=100)
-    min_component_area: int = Field(25, ge=0)
+    component_size: int = Field(default=512, ge=32, le=2048)
+    merge_distance: int = Field(default=5, ge=0, le=100)
+    min_component_area: int = Field(default=25, ge=0)
     # Ablations.
     scoring: Literal["rf*qm", "rf", "qm", "none"] = "rf*qm"
     use_concepts: bool = True
@@ -114,7 +114,7 @@ class SearchSettings(Section):
     # Additions to the published method.
     absence: bool = True
     absent_threshold: Unit = 0.1
-    presence_threshold: float = Field(0.5, gt=0, le=1)
+    presence_threshold: float = Field(default=0.5, gt=0, le=1)
     use_vocabulary: bool = True
     outline_boxes: bool = True
     lazy: bool = True

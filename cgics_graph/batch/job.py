@@ -13,7 +13,6 @@ from cgics_graph.batch.labelling import MAX_CLASSES, Labeller
 from cgics_graph.batch.photos import Query, find_photos
 from cgics_graph.batch.records import Job, Result
 from cgics_graph.batch.review import write_review
-from cgics_graph.sources import Source
 from cgics_graph.batch.workers import Workers, in_process, on_cluster
 from cgics_graph.errors import InputError, unknown
 from cgics_graph.fitting import fit_source
@@ -25,6 +24,7 @@ from cgics_graph.run import Run
 from cgics_graph.segmenters import load_segmenter
 from cgics_graph.segmenters.base import Segmenter
 from cgics_graph.settings import SegmenterSettings, Settings
+from cgics_graph.sources import Source
 from cgics_graph.tracing.schema import ModelInfo
 
 
@@ -120,7 +120,9 @@ def _results(pending: Sequence[Query], workers: Workers) -> Iterator[tuple[Resul
                 yield blank.model_copy(update={"error": "Every worker that tried this photo died."}), {}
 
     for query in pending:
-        blank = Result(query=str(query.path), name=query.name, source=query.source, status="error", stamp=stamp(query.path))
+        blank = Result(
+            query=str(query.path), name=query.name, source=query.source, status="error", stamp=stamp(query.path)
+        )
         try:
             data = read_bytes(query.path)
         except InputError as error:

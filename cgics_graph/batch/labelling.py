@@ -111,7 +111,7 @@ def _partition(mask: Mask, answer: Mapping[str, Any], label: str) -> list[Labell
         own = instance.crop & free[instance.window]
         free[instance.window] &= ~own
         if own.any():
-            parts.append((instance.score, Region.of(own).moved(*instance.box[:2], mask.shape)))
+            parts.append((instance.score, Region.of(own).moved(instance.box[0], instance.box[1], mask.shape)))
     if free.any():
         parts = _absorb(free, parts, answer["score"])
     return [LabelledInstance(**dict(region), score=score, label=label) for score, region in parts]

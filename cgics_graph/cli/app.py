@@ -75,7 +75,9 @@ def segment(
         complain("An MLLM request failed, so the search was cut short. Pass --redo to search again.")
     found = sum(result.present for result in summary.results)
     say(f"Segmenter: {model_name(summary.segmenter)}. Classes: {', '.join(source.labels)}.")
-    say(f"Photos: {len(summary.results)} ({summary.resumed} done before). Target found: {found}. Failed: {len(failed)}.")
+    say(
+        f"Photos: {len(summary.results)} ({summary.resumed} done before). Target found: {found}. Failed: {len(failed)}."
+    )
     say(f"Results: {out / 'results.jsonl'}. Review: {out / 'review.html'}.")
     raise Exit(1 if failed else 0)
 
@@ -109,7 +111,9 @@ def fit(
     settings = o.settings_from(config, backend, base_url, model, set_)
     references = o.references_from(ref, mask_orientation)
     with progress("Searching"):
-        profile = fitting.fit(references, settings, labels=label or (), concepts=concept, counterexamples=counterexample or ())
+        profile = fitting.fit(
+            references, settings, labels=label or (), concepts=concept, counterexamples=counterexample or ()
+        )
     profile.save(out)
     for target, trace in zip(profile.targets, profile.traces, strict=True):
         for search in trace.searches:

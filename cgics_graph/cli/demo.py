@@ -33,7 +33,9 @@ def demo(
     settings = o.settings_from(config, backend, base_url, model, set_).merged({"trace": {"thumbnails": True}})
     reference, query = load_photo(data.astronaut()), load_photo(data.camera())
     with console.progress("Searching (a first run downloads the models)"):
-        answer = build_graph(settings).invoke({"references": [{"image": reference, "box": ASTRONAUT_BOX}], "query": query})
+        answer = build_graph(settings).invoke(
+            {"references": [{"image": reference, "box": ASTRONAUT_BOX}], "query": query}
+        )
     console.out.print(show(answer["trace"]))
 
     (x0, y0, x1, y1), box = ASTRONAUT_BOX, np.zeros(reference.size_hw, bool)

@@ -81,7 +81,9 @@ def _print(report: dict[str, Any]) -> None:
         figures = [figure for figure in _COLUMNS if any(figure in row for row in rows)]
         table = Table("", "", *(_COLUMNS[f] for f in figures), title=f"{name}, on {report['segmenter']['backend']}")
         for row in rows:
-            table.add_row(row["condition"], plain(row["source"]), *(f"{row[f]:.1f}" if f in row else "" for f in figures))
+            table.add_row(
+                row["condition"], plain(row["source"]), *(f"{row[f]:.1f}" if f in row else "" for f in figures)
+            )
             if row["published"]:
                 table.add_row("the paper's", ", ".join(f"{k} {v}" for k, v in row["published"].items()), style="dim")
         out.print(table)

@@ -27,13 +27,14 @@ Orientation = Annotated[str | None, Option(help="upright or raw: how masks of EX
 
 
 class WithPairs(TyperCommand):
-    """Typer cannot declare a repeated option that takes two values, but it can parse one."""
+    """Typer has no repeated option of two values, so `--ref A B` is parsed as `--ref A --ref B`."""
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        for parameter in self.params:
-            if "--ref" in parameter.opts:
-                parameter.nargs = 2
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        spread: list[str] = []
+        for position, argument in enumerate(args):
+            second = position >= 2 and args[position - 2] == "--ref" and not argument.startswith("--")
+            spread += ["--ref", argument] if second else [argument]
+        return super().parse_args(ctx, spread)
 
 
 def assignments(texts: list[str] | None) -> dict[str, Any]:
@@ -64,9 +65,12 @@ def settings_from(
     return Settings(config, **sections)
 
 
-def references_from(pairs: Any, orientation: str | None) -> list[dict[str, Any]]:
+def references_from(values: list[str] | None, orientation: str | None) -> list[dict[str, Any]]:
+    values = values or []
+    if len(values) % 2:
+        raise InputError("--ref takes two values: a photo, and its annotation.")
     references: list[dict[str, Any]] = []
-    for image, annotation in pairs or []:
+    for image, annotation in zip(values[::2], values[1::2], strict=True):
         if annotation.count(",") != 3 or Path(annotation).exists():
             references.append({"image": image, "mask": annotation, "orientation": orientation})
             continue

@@ -51,7 +51,7 @@ def _pascal(root: Path, shots: int) -> Fold:
 
     found: Classes = {name: [] for name in VOC_CLASSES[1:]}
     for name in read_text(_find(root, "ImageSets/Segmentation/val.txt")).split():
-        for index in np.flatnonzero(np.bincount(labels(name).ravel())[1:21]) + 1:
+        for index in (np.flatnonzero(np.bincount(labels(name).ravel())[1:21]) + 1).tolist():
             sample = Sample(VOC_CLASSES[index], root / "JPEGImages" / f"{name}.jpg", partial(mask, name, index))
             found[sample.category].append(sample)
     return lambda fold: dict(list(found.items())[5 * fold : 5 * fold + 5])
@@ -70,7 +70,9 @@ def _coco_classes(file: Path, photo: Callable[[str], Path]) -> Classes:
 
     found: Classes = {name: [] for name in names.values()}
     for category, image in sorted(records):
-        found[names[category]].append(Sample(names[category], photo(file_name(images[image])), partial(mask, category, image)))
+        found[names[category]].append(
+            Sample(names[category], photo(file_name(images[image])), partial(mask, category, image))
+        )
     return found
 
 
@@ -130,7 +132,13 @@ BENCHMARKS = {
 
 
 def benchmark_episodes(
-    name: str, root: Path, masks: Path, folds: Sequence[int] = (), shots: int = 1, seed: int = 0, most: int | None = None
+    name: str,
+    root: Path,
+    masks: Path,
+    folds: Sequence[int] = (),
+    shots: int = 1,
+    seed: int = 0,
+    most: int | None = None,
 ) -> list[EvalEpisode]:
     """Episodes of `folds`, or of all, at most `most` a fold. Their binary masks are written under `masks`."""
     if name not in BENCHMARKS:

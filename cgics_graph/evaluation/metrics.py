@@ -107,7 +107,9 @@ def _ranking(scores: Sequence[Score]) -> float | None:
 
 def stability(rows: Sequence[Scored]) -> dict[str, float]:
     """The deviation over references for each query, averaged over queries; CV is that over the mean IoU."""
-    queries = [[100 * r.score.iou for r in g] for g in grouped(rows, lambda r: r.trial.episode.id).values() if len(g) > 1]
+    queries = [
+        [100 * r.score.iou for r in g] for g in grouped(rows, lambda r: r.trial.episode.id).values() if len(g) > 1
+    ]
     if not queries:
         return {}
     deviation, mean = fmean(map(pstdev, queries)), fmean(map(fmean, queries))

@@ -54,7 +54,9 @@ def evaluate(
     for name in set(protocols).difference(PROTOCOLS):
         raise InputError(unknown("protocol", name, PROTOCOLS))
     pool = Pool(episodes, seed)
-    chosen = _choose([e.with_shots(pool.references(e, shots)) for e in episodes] if shots else episodes, sources, sample, seed)
+    chosen = _choose(
+        [e.with_shots(pool.references(e, shots)) for e in episodes] if shots else episodes, sources, sample, seed
+    )
     plan = [
         (protocol, trial)
         for protocol in dict.fromkeys(protocols)
@@ -80,7 +82,9 @@ def evaluate(
         return write_report(out, rows, settings, segmenter.info)
 
 
-def _choose(episodes: Sequence[EvalEpisode], sources: Sequence[str], sample: int | None, seed: int) -> list[EvalEpisode]:
+def _choose(
+    episodes: Sequence[EvalEpisode], sources: Sequence[str], sample: int | None, seed: int
+) -> list[EvalEpisode]:
     known = {episode.source for episode in episodes}
     for name in set(sources) - known:
         raise InputError(unknown("source", name, known))
@@ -98,7 +102,9 @@ def _keys(trials: Sequence[Trial]) -> dict[str, str]:
     """Keys that cover the files' contents, so that an edited photo or mask is scored again."""
     files = {t.key: [t.episode.query_image, t.episode.query_mask, *(f for s in t.shots for f in s)] for t in trials}
     sums = {name: zlib.crc32(read_bytes(Path(name))) for name in {n for names in files.values() for n in names if n}}
-    return {t.key: repr((t.episode.id, t.variant, t.corruption, [sums.get(n or "") for n in files[t.key]])) for t in trials}
+    return {
+        t.key: repr((t.episode.id, t.variant, t.corruption, [sums.get(n or "") for n in files[t.key]])) for t in trials
+    }
 
 
 def _begin(out: Path, evaluation: Evaluation) -> None:

@@ -79,8 +79,7 @@ def read_versioned(path: Path, model: type[M]) -> M:
         raise InputError(f"{path} is not a {kind} file.")
     if isinstance(data.get("version"), int) and data["version"] > version:
         raise InputError(
-            f"{path} has the newer version {data['version']}; this release reads up to {version}. "
-            "Upgrade cgics-graph."
+            f"{path} has the newer version {data['version']}; this release reads up to {version}. Upgrade cgics-graph."
         )
     try:
         return model.model_validate(data)

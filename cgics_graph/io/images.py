@@ -8,6 +8,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
 import pillow_heif
 from PIL import ExifTags, Image
@@ -15,7 +16,7 @@ from pydantic import BaseModel, ConfigDict, PrivateAttr
 
 from cgics_graph.cache import ByteCache
 from cgics_graph.errors import InputError
-from cgics_graph.io.files import read_bytes
+from cgics_graph.io.files import read_bytes, read_json
 from cgics_graph.masks import Pixels
 
 pillow_heif.register_heif_opener()
@@ -102,17 +103,24 @@ def open_image(source: Any, role: str) -> Image.Image:
     """Decode a path, bytes, data URL, PIL image or array, as stored."""
     name = describe(source, role)
     if path := path_of(source):
-        source = read_bytes(path)
+        source = _embedded(path) if path.suffix.lower() == ".json" else read_bytes(path)
     try:
         if isinstance(source, str):
-            source = base64.b64decode(source.partition(",")[2])
-        if isinstance(source, bytes | bytearray | memoryview):
-            source = Image.open(io.BytesIO(source), formats=_FORMATS)
+            source = base64.b64decode(source.rpartition(",")[2])
+        data = source if isinstance(source, bytes | bytearray | memoryview) else None
+        if data is not None:
+            source = Image.open(io.BytesIO(data), formats=_FORMATS)
         elif not isinstance(source, Image.Image):
             source = _from_array(source)
         if not 0 < source.width * source.height <= MAX_PIXELS:
             raise Image.DecompressionBombError
+        if source.format == "TIFF":  # like HEIF, it is turned upright as it loads
+            source.info.setdefault("original_orientation", orientation_of(source))
+        deep = data is not None and source.mode == "RGB" and any(";16" in str(tile.args) for tile in source.tile)
         source.load()
+        if deep and source.format in ("PNG", "TIFF"):  # Pillow keeps only the high byte of 16-bit colour
+            flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_ANYDEPTH | cv2.IMREAD_IGNORE_ORIENTATION
+            source.paste(_from_array(cv2.imdecode(np.frombuffer(data or b"", np.uint8), flags)))
     except Image.UnidentifiedImageError:
         raise InputError(f"Cannot read {name}: it is not a {', '.join(_FORMATS)} image.") from None
     except Image.DecompressionBombError:
@@ -120,6 +128,14 @@ def open_image(source: Any, role: str) -> Image.Image:
     except (OSError, ValueError, TypeError, SyntaxError, EOFError, RuntimeError) as error:
         raise InputError(f"Cannot read {name}: {error}") from error
     return source
+
+
+def _embedded(path: Path) -> str:
+    """The photo inside a LabelMe file."""
+    data = read_json(path)
+    if not (isinstance(data, dict) and isinstance(data.get("imageData"), str)):
+        raise InputError(f"{path} has no photo in it. Give the photo first, and then its annotation.")
+    return data["imageData"]
 
 
 def _from_array(source: Any) -> Image.Image:
@@ -175,7 +191,7 @@ def upright_rgb(source: Any, role: str = "photo") -> tuple[Image.Image, int]:
     """The photo at full size, and the EXIF orientation that has been undone."""
     stored = open_image(source, role)
     orientation = orientation_of(stored)
-    return turn_upright(_rgb(stored), orientation), orientation
+    return turn_upright(_rgb(stored), orientation), stored.info.get("original_orientation") or orientation
 
 
 def load_photo(source: Any, role: str = "photo") -> Photo:

@@ -99,7 +99,8 @@ def _snap(pixels: np.ndarray, values: np.ndarray, name: str) -> np.ndarray:
     """Move each pixel to the nearest of the colours that fill an area."""
     channels = pixels.reshape(*values.shape, -1)
     calm = cv2.morphologyEx(pixels, cv2.MORPH_GRADIENT, _NEIGHBOURS).reshape(channels.shape).max(2) <= 3
-    rest, colours = channels[calm].astype(np.int16), []
+    rest = channels[calm].astype(np.int16)
+    colours: list[np.ndarray] = []
     while len(rest) >= 9 and len(colours) < 32:
         sample, counts = np.unique(rest[:: len(rest) // 10_000 + 1], axis=0, return_counts=True)
         colours.append(sample[counts.argmax()])

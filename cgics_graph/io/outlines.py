@@ -15,7 +15,9 @@ def run_lengths(region: Region) -> dict[str, Any]:
     columns, rows = np.nonzero(np.diff(np.pad(region.crop.T, ((0, 0), (1, 1)))))
     edges, repeats = np.unique((columns + left) * height + rows + top, return_counts=True)
     counts = np.diff(np.r_[0, edges[repeats == 1], height * width]).tolist()
-    rle = coco_mask.frPyObjects({"size": [height, width], "counts": counts if counts[-1] else counts[:-1]}, height, width)
+    rle = coco_mask.frPyObjects(
+        {"size": [height, width], "counts": counts if counts[-1] else counts[:-1]}, height, width
+    )
     return {"size": [height, width], "counts": rle["counts"].decode()}
 
 

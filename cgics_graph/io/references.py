@@ -26,6 +26,7 @@ from cgics_graph.masks import Mask, Region, iou, resize_mask
 
 MAX_REFERENCES = 100
 DEFAULT_LABEL = "target"
+_ANY_CLASS = {DEFAULT_LABEL, "65535", *map(str, range(240, 256))}
 
 
 class Reference(TypedDict):
@@ -70,6 +71,9 @@ def load_targets(references: Any, labels: Sequence[str] = ()) -> dict[str, list[
     targets: dict[str, list[Example]] = {label: [] for label in labels}
     every = [_Marked(reference) for reference in _listed(references)]
     classes = {label for marked in every for label in marked.found.labels if not marked.plain}
+    # Masks that hold one value each, but not the same one, are class masks. White and boxes say no class.
+    if len(values := {label for marked in every for label in marked.found.unnamed} - _ANY_CLASS) > 1:
+        classes |= values
     for marked in every:
         if (own := marked.reference.get("label")) is not None:
             chosen = {str(own): marked.choose(own)}

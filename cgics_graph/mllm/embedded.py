@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 from PIL import Image
+from torch.nn.utils.parametrize import register_parametrization
 
 from cgics_graph.cache import ByteCache
 from cgics_graph.compute import dtype_name, exclusive, pick_device, pick_dtype
@@ -27,6 +28,16 @@ from cgics_graph.tracing.schema import Ask, ModelInfo, Reply
 MODEL = "HuggingFaceTB/SmolVLM-500M-Instruct"
 ANSWERS = 10
 MAX_TOKENS = 5
+
+
+class _StoredNarrow(torch.nn.Module):
+    """The checkpoint is bfloat16, so a weight that is used once a reference can stay so, at no loss."""
+
+    def forward(self, stored: torch.Tensor) -> torch.Tensor:
+        return stored.float()
+
+    def right_inverse(self, weight: torch.Tensor) -> list[torch.Tensor]:
+        return [weight.bfloat16()]
 
 
 class EmbeddedProposer(Proposer):
@@ -49,9 +60,14 @@ class EmbeddedProposer(Proposer):
     def _loaded(self) -> tuple[Any, Any]:
         from transformers import AutoModelForImageTextToText, AutoProcessor
 
-        model = load_model(AutoModelForImageTextToText, self._folder, dtype=torch.bfloat16)
-        # Widening a tensor at a time keeps the peak near one copy of the model.
-        return AutoProcessor.from_pretrained(self._folder), model.to(self._device, self._dtype)
+        # Unmapped, each stored tensor is freed as it is widened, which keeps the peak near one copy.
+        model = load_model(AutoModelForImageTextToText, self._folder, dtype=torch.bfloat16, disable_mmap=True)
+        model.to(self._device, self._dtype)
+        if self._dtype == torch.float32:
+            for layer in model.model.vision_model.encoder.modules():
+                if isinstance(layer, torch.nn.Linear):
+                    register_parametrization(layer, "weight", _StoredNarrow())
+        return AutoProcessor.from_pretrained(self._folder), model
 
     def views(self, example: Example, settings: SearchSettings) -> list[Pixels]:
         return [faded_crop(example, settings)]
@@ -87,7 +103,7 @@ class EmbeddedProposer(Proposer):
         ).to(self._device)
         output = model(**inputs, use_cache=True, logits_to_keep=1)
         tokens = output.logits[0, -1].topk(ANSWERS).indices[:, None]
-        past = output.past_key_values
+        past = output.cache
         past.batch_repeat_interleave(ANSWERS)
         texts, alive, written = [""] * ANSWERS, list(range(ANSWERS)), 0
         for step in range(MAX_TOKENS):
@@ -99,6 +115,6 @@ class EmbeddedProposer(Proposer):
             if not going or step == MAX_TOKENS - 1:
                 break
             past.batch_select_indices(torch.tensor(going, device=self._device))
-            tokens = model(input_ids=tokens[going], past_key_values=past).logits[:, -1].argmax(-1, keepdim=True)
+            tokens = model(input_ids=tokens[going], cache=past).logits[:, -1].argmax(-1, keepdim=True)
         finished = [text.strip() for i, text in enumerate(texts) if text and i not in alive]
         return finished, inputs["input_ids"].shape[1], written

@@ -47,7 +47,7 @@ class Transport:
     def __init__(self, settings: MllmSettings) -> None:
         self._timeout = settings.timeout
         self._key = settings.api_key.get_secret_value() if settings.api_key else ""
-        hooks = {"request": [self._set_headers], "response": [self._bound]}
+        hooks: dict[str, Any] = {"request": [self._set_headers], "response": [self._bound]}
         self._client = openai.OpenAI(
             base_url=settings.base_url,
             api_key="unused",

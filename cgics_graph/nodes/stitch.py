@@ -11,9 +11,9 @@ def stitch(state: Branch, run: Run) -> dict[str, Any]:
     episode, reference, settings = state["episode"], state["reference"], run.settings.search
     example, query = episode["examples"][reference], episode["query"]
     assert query is not None
-    if settings.use_concepts and episode["given"] is None:
-        run.segmenter.encode(example.photo)  # while the first request is in flight
-    run.segmenter.encode(query)
+    if settings.use_concepts and episode["given"] is None:  # while the first request is in flight
+        run.segmenter.encode(example.photo)
+        run.segmenter.encode(query)
     target = Target([example], episode["counterexamples"])
     found = run.segmenter.exemplars(query, target, settings) if settings.use_exemplars else []
     return {"exemplars": {reference: [e.model_copy(update={"reference": reference}) for e in found]}}

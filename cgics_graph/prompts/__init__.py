@@ -24,9 +24,13 @@ class Prompts:
                 raise SettingsError(f"{path}: {unknown('placeholder', name, _FIELDS)}")
 
     def render(self, name: str, ask: Ask, settings: SearchSettings) -> str:
-        return self._templates[name].safe_substitute(
-            count=settings.candidates,
-            max_words=settings.max_words,
-            parent=json.dumps(ask.parent_phrase, ensure_ascii=False),
-            tried=json.dumps(ask.tried, ensure_ascii=False),
-        ).strip()
+        return (
+            self._templates[name]
+            .safe_substitute(
+                count=settings.candidates,
+                max_words=settings.max_words,
+                parent=json.dumps(ask.parent_phrase, ensure_ascii=False),
+                tried=json.dumps(ask.tried, ensure_ascii=False),
+            )
+            .strip()
+        )

@@ -13,9 +13,9 @@ from cgics_graph.tracing.schema import Ask, Request, Search, Selection, Trace
 
 # Any other setting changes what the models see, which no record can tell.
 REPLAYABLE = (
-    "stop_threshold prune_threshold min_score absent_threshold absence rounds restarts candidates scoring "  # noqa: SIM905
-    "use_vocabulary use_concepts lazy"
-).split()
+    *("stop_threshold", "prune_threshold", "min_score", "absent_threshold", "absence", "rounds", "restarts"),
+    *("candidates", "scoring", "use_vocabulary", "use_concepts", "lazy"),
+)
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ def replay(trace: Trace, **changes: Any) -> Replay:
         selection = choose(searches, record, settings) if trace.query else Selection()
     except _BeyondRecordError as error:
         return Replay(searches, missing=str(error))
-    concept = selection.chosen and selection.chosen.phrase
+    concept = selection.chosen.phrase if selection.chosen else None
     same = concept == (trace.selection.chosen and trace.selection.chosen.phrase)
     if not changes:
         same = (same or trace.selection.reviewed) and all(map(_agree, searches, trace.searches))
@@ -99,6 +99,10 @@ def replay(trace: Trace, **changes: Any) -> Replay:
 
 def _agree(again: Search, original: Search) -> bool:
     """A GPU measures QM in batches, so the run may hold scores that the replay had no need of."""
-    if (again.winner, again.stop or "disabled", len(again.nodes)) != (original.winner, original.stop, len(original.nodes)):
+    if (again.winner, again.stop or "disabled", len(again.nodes)) != (
+        original.winner,
+        original.stop,
+        len(original.nodes),
+    ):
         return False
     return all(new.score in (None, old.score) for new, old in zip(again.nodes, original.nodes, strict=True))

@@ -17,10 +17,10 @@ Stop = Literal["threshold", "rounds", "exhausted", "restarts", "absent", "given"
 
 class ModelInfo(BaseModel):
     backend: str
-    models: dict[str, str | None] = Field({}, description="Each model's name, and its revision if known.")
+    models: dict[str, str | None] = Field(default={}, description="Each model's name, and its revision if known.")
     device: str | None = None
     dtype: str | None = None
-    reason: str | None = Field(None, description="Why `auto` chose this back end.")
+    reason: str | None = Field(default=None, description="Why `auto` chose this back end.")
 
 
 class ImageInfo(BaseModel):
@@ -33,14 +33,14 @@ class ImageInfo(BaseModel):
 class ReferenceInfo(ImageInfo):
     mask_sha256: str
     mask_thumbnail: Thumbnail | None = None
-    views: list[Thumbnail] = Field([], description="What the MLLM was shown.")
+    views: list[Thumbnail] = Field(default=[], description="What the MLLM was shown.")
 
 
 class Ask(BaseModel):
     """A request for concepts. `given` and `vocabulary` are answered without the MLLM."""
 
     kind: Kind
-    parent: int | None = Field(None, description="The node to refine.")
+    parent: int | None = Field(default=None, description="The node to refine.")
     parent_phrase: str | None = None
     tried: list[str] = []
 
@@ -48,7 +48,7 @@ class Ask(BaseModel):
 class Reply(BaseModel):
     concepts: list[str] = []
     prompt: str = ""
-    text: str = Field("", description="The MLLM's own words.")
+    text: str = Field(default="", description="The MLLM's own words.")
     input_tokens: int | None = None
     output_tokens: int | None = None
     served_by: str | None = None
@@ -67,7 +67,7 @@ class Request(Ask):
 class Candidate(BaseModel):
     phrase: str
     rf: float = Field(description="Reference fidelity: the IoU of the phrase's mask with the reference mask.")
-    qm: float | None = Field(None, description="Query match. Null when RF proved that it could not matter.")
+    qm: float | None = Field(default=None, description="Query match. Null when RF proved that it could not matter.")
     score: float | None = None
 
 
@@ -110,13 +110,13 @@ class Exemplar(BaseModel):
 
 
 class Ranked(Candidate):
-    rf_each: list[float] = Field([], description="RF on each reference; `rf` is their mean.")
+    rf_each: list[float] = Field(default=[], description="RF on each reference; `rf` is their mean.")
 
 
 class Selection(BaseModel):
-    ranking: list[Ranked] = Field([], description="Each search's winner, scored on every reference.")
+    ranking: list[Ranked] = Field(default=[], description="Each search's winner, scored on every reference.")
     chosen: Ranked | None = None
-    reviewed: bool = Field(False, description="Whether a person approved or replaced the choice.")
+    reviewed: bool = Field(default=False, description="Whether a person approved or replaced the choice.")
 
 
 class Outcome(BaseModel):

@@ -78,11 +78,24 @@ class Annotation:
 
 
 def decode_rle(rle: dict[str, Any]) -> Mask:
-    if isinstance(rle["counts"], list):
-        if sum(rle["counts"]) != np.prod(rle["size"]) or min(rle["counts"]) < 0:
-            raise ValueError("the run lengths of a mask do not add up to its size")
-        rle = coco_mask.frPyObjects(rle, *rle["size"])
-    return coco_mask.decode(rle).view(bool)
+    """pycocotools fills the rest of the mask with stale memory when the runs fall short, so they are checked."""
+    runs = rle["counts"] if isinstance(rle["counts"], list) else _runs(rle["counts"])
+    if sum(runs) != np.prod(rle["size"]) or min(runs) < 0:
+        raise ValueError("the run lengths of a mask do not add up to its size")
+    return np.repeat(np.arange(len(runs)) % 2 == 1, runs).reshape(rle["size"], order="F")
+
+
+def _runs(packed: str | bytes) -> list[int]:
+    """COCO's text form: signed numbers, five bits a letter; from the fourth on, relative to two back."""
+    runs: list[int] = []
+    value = shift = 0
+    for letter in packed.encode() if isinstance(packed, str) else packed:
+        bits = letter - 48
+        value, shift = value | (bits & 31) << shift, shift + 5
+        if not bits & 32:
+            runs.append(value - (bool(bits & 16) << shift) + (runs[-2] if len(runs) > 2 else 0))
+            value = shift = 0
+    return runs
 
 
 def ellipse(centre: Points, radii: Points) -> np.ndarray:

@@ -101,7 +101,8 @@ def pick(proposals: Sequence[Proposal], probability: np.ndarray) -> tuple[list[P
     worth = np.where(probability > min(0.2, probability.max() / 2), probability, 0).ravel()
     masks = np.array([p.mask.ravel() for p in proposals], np.float32)
     rough = np.array([1 if p.quality else 0.88 for p in proposals])  # SAM's edges are worth more
-    free, picked = np.ones_like(worth), []
+    free = np.ones_like(worth)
+    picked: list[Proposal] = []
     best = hit = area = 0.0
     while True:
         hits, areas = hit + np.einsum("pi,i", masks, worth * free) * rough, area + np.einsum("pi,i", masks, free)

@@ -47,6 +47,7 @@ class Detections(NamedTuple):
 
 class Detector(_ImageModel):
     CELLS = 29
+    UNTRAINED = (0, 12, 26, 29, 30, 45, 66, 68, 69, 71, 83)  # ids that COCO never labelled
 
     def __init__(self, folder: Path, device: torch.device, dtype: torch.dtype) -> None:
         from transformers import DetrForObjectDetection
@@ -54,7 +55,7 @@ class Detector(_ImageModel):
         model = load_model(DetrForObjectDetection, folder)
         _fold_batch_norms(model.model.backbone)
         super().__init__(model, device, dtype)
-        known = {i: name for i, name in sorted(model.config.id2label.items()) if name != "N/A"}
+        known = {i: name for i, name in sorted(model.config.id2label.items()) if i not in self.UNTRAINED}
         self._columns, self.classes = list(known), list(known.values())
 
     def __call__(self, pixels: Pixels) -> Detections:

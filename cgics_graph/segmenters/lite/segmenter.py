@@ -16,12 +16,13 @@ from cgics_graph.masks import Box, Logits, coverage, window_of
 from cgics_graph.segmenters.base import Answer, Prompt, Segmenter, Target
 from cgics_graph.segmenters.lite import fusion, likeness, models
 from cgics_graph.segmenters.lite.likeness import SIDE, Evidence, Likeness
+from cgics_graph.segmenters.lite.naming import Naming
 from cgics_graph.settings import SearchSettings, SegmenterSettings
-from cgics_graph.tracing.schema import Exemplar, ModelInfo
+from cgics_graph.tracing.schema import Candidate, Exemplar, ModelInfo
 
-CACHE_MB = 192
-SAME_MEANING = 0.55  # the cosine from which a phrase means one of the detector's classes
+CACHE_MB = 128
 FAINT = 0.1  # the least probability that counts as a detection
+SURE = 0.95
 MOST_BOXES = 32
 
 
@@ -33,11 +34,12 @@ class LiteSegmenter(Segmenter):
         self._detector = models.Detector(folders[models.DETECTOR], device, dtype)
         self._features = models.Features(folders[models.FEATURES], device, dtype)
         self._outliner = models.Outliner(folders[models.OUTLINER], device, dtype)
-        self._words = models.Words(folders[models.WORDS])
-        self._class_vectors = self._words(self._detector.classes)
+        self._naming = Naming(self._detector.classes, models.Words(folders[models.WORDS]))
         self.cache = ByteCache(CACHE_MB if settings.cache_mb is None else settings.cache_mb)
         versions = {name: revision(folder) for name, folder in folders.items()}
-        self._info = ModelInfo(backend="lite", models=versions, device=str(device), dtype=dtype_name(dtype), reason=reason)
+        self._info = ModelInfo(
+            backend="lite", models=versions, device=str(device), dtype=dtype_name(dtype), reason=reason
+        )
 
     @property
     def info(self) -> ModelInfo:
@@ -76,17 +78,9 @@ class LiteSegmenter(Segmenter):
         references = [self._evidence(example.photo, example) for example in target.examples]
         return likeness.resemblance(found.look, references, [self._patches(p) for p in target.counterexamples])
 
-    def _class_of(self, phrase: str) -> int:
-        """The detector's class for a phrase: the one that it ends in, or the nearest in meaning; else -1."""
-        classes, padded = self._detector.classes, f" {phrase.lower()}"
-        if endings := [name for name in classes if padded.endswith((f" {name}", f" {name}s"))]:
-            return classes.index(max(endings, key=len))
-        closeness = np.einsum("cd,d", self._class_vectors, self._words([phrase])[0])
-        return int(closeness.argmax()) if closeness.max() >= SAME_MEANING else -1
-
     def _named(self, photo: Photo, phrase: str) -> np.ndarray:
         """For each detection, the probability that it is the phrase."""
-        index = self.cache.get_or_make(("class", phrase), lambda: self._class_of(phrase))
+        index = self.cache.get_or_make(("class", phrase), lambda: self._naming.class_of(phrase))
         probabilities = self._detections(photo).probabilities
         return probabilities[:, index] if index >= 0 else np.zeros(len(probabilities), np.float32)
 
@@ -102,7 +96,7 @@ class LiteSegmenter(Segmenter):
 
     @exclusive
     def encode(self, photo: Photo) -> None:
-        self._patches(photo)
+        self._detections(photo)
 
     @exclusive
     def semantic(self, photo: Photo, phrases: Sequence[str]) -> list[Logits]:
@@ -137,10 +131,12 @@ class LiteSegmenter(Segmenter):
     def segment(self, query: Photo, prompt: Prompt, settings: SearchSettings) -> Answer:
         concept, target = prompt.concept, prompt.target
         if concept and not prompt.exemplars:
-            return Answer(concept.qm or 0, [(p.named, p.logits) for p in self._by_name(query, concept.phrase)])
+            return self._named_alone(query, concept)
         faithful, qm = (fusion.faith(concept.rf), concept.qm or 0) if concept else (0, 0)
         found = self._likeness(query, target)
         presence = fusion.presence(found.strength, self._resemblance(found, target), faithful, qm)
+        if concept and presence < 0.5 and faithful * qm > SURE and self._is_speck(query, concept.phrase):
+            return self._named_alone(query, concept)  # exemplars cannot veto what is too small for them to see
         if settings.absence and presence < settings.presence_threshold:
             return Answer(presence, used_concept=faithful > 0)  # SAM need not see this photo
 
@@ -155,6 +151,14 @@ class LiteSegmenter(Segmenter):
         probability = fusion.belief(found.heat, proposals, faithful, qm, relearn)
         picked, quality = fusion.pick(proposals, probability)
         return Answer(presence, fusion.as_instances(picked, probability), quality=quality, used_concept=faithful > 0)
+
+    def _named_alone(self, query: Photo, concept: Candidate) -> Answer:
+        found = [(proposal.named, proposal.logits) for proposal in self._by_name(query, concept.phrase)]
+        return Answer(concept.qm or 0, found, quality=concept.rf)
+
+    def _is_speck(self, query: Photo, phrase: str) -> bool:
+        x0, y0, x1, y1 = self._detections(query).boxes[self._named(query, phrase).argmax()]
+        return bool((x1 - x0) * (y1 - y0) < (4 / models.Features.CELLS) ** 2)
 
     def _proposals(self, query: Photo, prompt: Prompt, heat: np.ndarray) -> Iterator[fusion.Proposal]:
         if prompt.concept:

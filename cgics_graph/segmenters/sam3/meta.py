@@ -46,7 +46,9 @@ class MetaSegmenter(Sam3Method):
             ) from error
         finally:  # importing it turns TF32 on for the whole process
             torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32 = tf32
-        self._device = pick_device("cpu" if settings.device == "auto" and not torch.cuda.is_available() else settings.device)
+        self._device = pick_device(
+            "cpu" if settings.device == "auto" and not torch.cuda.is_available() else settings.device
+        )
         self._dtype = pick_dtype(settings.dtype, self._device)
         self._redirect = nullcontext if self._device.type == "cuda" else _WithoutCuda
         path = fetch_weights(settings.weights, "sam3.pt")
@@ -62,7 +64,9 @@ class MetaSegmenter(Sam3Method):
 
     @property
     def info(self) -> ModelInfo:
-        return ModelInfo(backend="sam3-meta", models=self._models, device=str(self._device), dtype=dtype_name(self._dtype))
+        return ModelInfo(
+            backend="sam3-meta", models=self._models, device=str(self._device), dtype=dtype_name(self._dtype)
+        )
 
     def encode(self, photo: Photo) -> None:
         self.ground(photo, [])

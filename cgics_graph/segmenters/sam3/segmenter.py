@@ -42,7 +42,11 @@ class Sam3Segmenter(Sam3Method):
         self._texts = ByteCache(16)
         self.batch_size = GPU_BATCH if device.type == "cuda" else 1  # one phrase already fills a CPU
         self._info = ModelInfo(
-            backend="sam3", models={settings.weights: version}, device=str(device), dtype=dtype_name(dtype), reason=reason
+            backend="sam3",
+            models={settings.weights: version},
+            device=str(device),
+            dtype=dtype_name(dtype),
+            reason=reason,
         )
 
     @classmethod

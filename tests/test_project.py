@@ -1,0 +1,157 @@
+"""The architecture, the command line's manners, and the manual."""
+
+import ast
+import re
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+from cgics_graph import Settings, run
+from cgics_graph.testing import ScriptedProposer
+from tests.conftest import ROOT
+from tests.helpers import dog_segmenter, toy_files
+
+PACKAGE = ROOT / "cgics_graph"
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+USERS = ("batch", "evaluation", "cli", "agents", "testing", "diagnosis", "__main__")
+
+
+def imports(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def test_dependencies_point_one_way():
+    for path in PACKAGE.rglob("*.py"):
+        part = path.relative_to(PACKAGE).with_suffix("").parts[0]
+        ours = {name.split(".")[1] for name in imports(path) if name.startswith("cgics_graph.")}
+        theirs = {name.split(".")[0] for name in imports(path)}
+        assert part in USERS or not ours & set(USERS), path
+        assert part == "testing" or "testing" not in ours, path
+        if part in ("io", "mllm", "segmenters", "prompts", "tracing"):
+            assert not ours & {"nodes", "run", "state", "topology", "hosting", "fitting"}, path
+        if part in ("nodes", "search"):
+            assert not theirs & {"torch", "transformers", "openai", "httpx2", "pathlib", "os"}, path
+
+
+@pytest.mark.parametrize(
+    ("statement", "absent"),
+    [("from cgics_graph import graph", {"torch", "openai"}), ("import cgics_graph.cli.app", {"numpy", "pydantic"})],
+)
+def test_importing_is_light_and_sets_up_no_logging(statement, absent):
+    program = f"{statement}; import logging, sys; assert not logging.root.handlers; print(*sys.modules)"
+    assert not absent & set(subprocess.check_output([sys.executable, "-c", program], text=True).split())
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("segment nowhere --ref ref.png mask.png --out out", "no file or folder nowhere"),
+        ("segment query.png --ref ref.png [red]x.png --out out", "[red]x.png"),
+        ("segment query.png --out out", "--ref"),
+        ("segment query.png --ref ref.png mask.png --out ref.png", "Cannot write"),
+        ("segment query.png --ref ref.png mask.png --out out --set search.round=1", "Did you mean 'rounds'"),
+        ("segment query.png --ref ref.png mask.png --out out --export voc", "Choose from: coco"),
+        ("fit --ref ref.png mask.png --out ref.png --overwrite", "not valid JSON"),
+        ("eval --out out", "Give either"),
+    ],
+)
+def test_bad_commands_end_in_a_message(cgics, arguments, message):
+    toy_files()
+    status, text = cgics(*arguments.split())
+    assert status == 2 and message in text
+
+
+@pytest.mark.parametrize(
+    ("module", "command", "extra"),
+    [
+        ("mcp", "mcp --root .", "mcp"),
+        ("distributed", "segment . --ref ref.png mask.png --out o --workers 2", "cluster"),
+    ],
+)
+def test_a_missing_extra_says_how_to_install_it(module, command, extra):
+    toy_files()
+    program = f"import sys; sys.modules[{module!r}] = None; from cgics_graph.cli import main; main()"
+    done = subprocess.run([sys.executable, "-c", program, *command.split()], capture_output=True, text=True)
+    assert done.returncode == 2 and f"pip install '.[{extra}]'" in done.stderr
+
+
+def test_every_setting_is_documented_and_every_link_leads_somewhere():
+    text = (ROOT / "docs/settings.md").read_text()
+    assert [name for _, section in Settings() for name in type(section).model_fields if f"`{name}`" not in text] == []
+    for page in PAGES:
+        for link in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
+            assert (page.parent / link).exists(), (page, link)
+
+
+@pytest.fixture
+def stand_ins(monkeypatch):
+    """The files that the manual names, and scripted models in place of the real ones."""
+    monkeypatch.setattr(run, "load_proposer", lambda settings: ScriptedProposer(["dog"]))
+    monkeypatch.setattr(run, "load_segmenter", lambda settings: dog_segmenter())
+    toy_files()
+    for old, new in (("ref", "dog.jpg"), ("mask", "dog.png"), ("query", "park.jpg"), ("query", "cat.jpg")):
+        Image.open(f"{old}.png").save(new)
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if "```python" in page.read_text()], ids=lambda page: page.name
+)
+def test_the_manuals_python_runs(page, stand_ins):
+    names = {}
+    exec("\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)), names)
+    assert names["out"]["present"]
+
+
+def test_the_manuals_settings_files_load():
+    blocks = [block for page in PAGES for block in re.findall(r"```toml\n(.*?)```", page.read_text(), re.DOTALL)]
+    for block in blocks:
+        Path("cgics.toml").write_text(block)
+        assert Settings().mllm.model
+    assert blocks
+
+
+def example(name, monkeypatch, capsys, *arguments):
+    monkeypatch.setattr(sys, "argv", [name, *arguments])
+    runpy.run_path(str(ROOT / "examples" / name), run_name="__main__")
+    return capsys.readouterr().out
+
+
+def test_the_host_agent_example(stand_ins, monkeypatch, capsys, server):
+    call = {
+        "name": "segment_by_example",
+        "arguments": '{"query": "park.jpg", "reference_image": "dog.jpg", "reference_mask": "dog.png"}',
+    }
+    replies = [{"tool_calls": [{"id": "1", "type": "function", "function": call}]}]
+    server.behave = lambda body: (
+        200,
+        {
+            "choices": [
+                {
+                    "message": {"role": "assistant"}
+                    | (replies.pop() if replies else {"content": body["messages"][-1]["content"]})
+                }
+            ]
+        },
+    )
+    text = example("host_agent.py", monkeypatch, capsys, server.mllm["base_url"], "m", "Is dog.jpg's dog in park.jpg?")
+    assert 'Found "dog"' in text and "A mask of" in text
+
+
+def test_the_mllm_swap_example(monkeypatch, capsys, server):
+    monkeypatch.setattr(run, "load_segmenter", lambda settings: dog_segmenter())
+    toy_files()
+    url = server.mllm["base_url"]
+    text = example("swap_mllm.py", monkeypatch, capsys, "ref.png", "mask.png", "query.png", url, "small", url, "large")
+    assert [body["model"] for body in server.bodies] == ["small", "large"] and "large" in text
+
+
+def test_the_custom_segmenter_example(monkeypatch, capsys):
+    assert example("custom_segmenter.py", monkeypatch, capsys).strip() == "red: 1200 pixels"

@@ -1,0 +1,124 @@
+"""lite and the embedded MLLM on real weights, and the client against a real server."""
+
+import json
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+from skimage import data
+
+from cgics_graph import Settings, Trace, fit, graph, hub
+from cgics_graph.cli.demo import ASTRONAUT_BOX
+from cgics_graph.errors import EndpointError
+from cgics_graph.io.references import load_examples
+from cgics_graph.masks import iou
+from cgics_graph.mllm import load_proposer
+from cgics_graph.segmenters import load_segmenter
+from cgics_graph.segmenters.lite.segmenter import LiteSegmenter
+from cgics_graph.tracing.schema import Ask
+
+pytestmark = pytest.mark.weights
+LITE = {"segmenter": {"backend": "lite"}}
+PERSON = [{"image": data.astronaut(), "box": ASTRONAUT_BOX}]
+
+
+def test_the_demo_finds_the_cameraman(cgics):
+    status, text = cgics("demo", "--out", "demo", "--backend", "lite")
+    trace = Trace.load("demo/demo-trace.json")
+    assert status == 0 and "winner" in text and Image.open("demo/demo.png").width > 1000
+    assert 0.2 < trace.outcome.area / 512**2 < 0.4 and trace.mllm.backend == "embedded"
+    assert trace.mllm_requests[0].reply.concepts and all(trace.segmenter.models.values())
+
+
+def test_a_profile_gives_the_same_mask_from_empty_caches_and_knows_absence():
+    profile = fit(PERSON, LITE)
+    first = graph.invoke({"profile": profile, "query": data.camera()}, context=LITE)
+    assert first["mask"][300, 80] and not first["mask"][50, 450]
+    segmenter = load_segmenter(Settings(**LITE).segmenter)
+    segmenter.cache.clear(), segmenter.memory.clear()
+    assert (graph.invoke({"references": PERSON, "query": data.camera()}, context=LITE)["mask"] == first["mask"]).all()
+    absent = graph.invoke({"profile": profile, "query": data.coffee()}, context=LITE)
+    assert not absent["present"] and not absent["mask"].any()
+    vetoed = {"profile": profile, "query": data.camera(), "counterexamples": [data.camera()[:, ::-1]]}
+    assert not graph.invoke(vetoed, context=LITE)["present"]
+
+
+def test_exemplars_find_what_the_detector_has_no_name_for_at_any_size():
+    given = {"references": [{"image": data.coins(), "box": (20, 20, 70, 80)}], "concepts": ["coin"]}
+    mirrored = Image.fromarray(data.coins()[:, ::-1])
+    small, large = (graph.invoke(given | {"query": q}, context=LITE) for q in (mirrored, mirrored.resize((3840, 3030))))
+    assert small["present"] and small["concept"] is None and large["mask"].shape == (3030, 3840)
+    assert iou(large["mask"][5::10, 5::10], small["mask"]) > 0.6
+
+
+def test_a_mask_of_a_few_pixels_works():
+    mask = np.zeros((512, 512), bool)
+    mask[100:102, 200:202] = True
+    out = graph.invoke(
+        {"references": [{"image": data.astronaut(), "mask": mask}], "query": data.astronaut()}, context=LITE
+    )
+    assert out["present"] and out["mask"][90:112, 190:212].any()
+
+
+def test_cached_models_load_without_the_network(monkeypatch):
+    load_segmenter(Settings(**LITE).segmenter)
+    monkeypatch.setattr(socket.socket, "connect", lambda *_: pytest.fail("the network was used"))
+    assert LiteSegmenter(Settings(**LITE).segmenter).info.backend == "lite"
+
+
+def test_the_command_line_from_a_box_to_a_data_set(cgics):
+    Path("photos").mkdir()
+    for name, pixels in (
+        ("ref.png", data.astronaut()),
+        ("photos/a.png", data.camera()),
+        ("photos/b.png", data.coffee()),
+    ):
+        Image.fromarray(pixels).save(name)
+    Path("photos/c.jpg").write_text("broken")
+    box = ",".join(map(str, ASTRONAUT_BOX))
+    assert cgics("fit", "--ref", "ref.png", box, "--label", "person", "--out", "p.json", "--backend", "lite")[0] == 0
+    status, text = cgics(
+        "segment", "photos", "--profile", "p.json", "--out", "out", "--export", "coco", "--backend", "lite"
+    )
+    assert status == 1 and "Target found: 1. Failed: 1" in text
+    assert json.loads(Path("out/export/coco.json").read_text())["categories"][0]["name"] == "person"
+
+
+def test_the_client_against_transformers_serve():
+    model = str(hub.fetch("HuggingFaceTB/SmolVLM-256M-Instruct"))
+    # A copy of the model's folder that does not split images: one pass a picture in place of seventeen.
+    Path("model").mkdir()
+    for file in Path(model).iterdir():
+        if file.name == "preprocessor_config.json":
+            Path("model", file.name).write_text(
+                json.dumps(json.loads(file.read_text()) | {"do_image_splitting": False})
+            )
+        else:
+            Path("model", file.name).symlink_to(file)
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    serve = [str(Path(sys.executable).with_name("transformers")), "serve", "model", "--dtype", "float32"]
+    mllm = {"base_url": f"http://127.0.0.1:{port}/v1", "model": "model", "max_tokens": 32, "retries": 0}
+    (example,), settings = load_examples([{"image": data.chelsea(), "box": (0, 0, 400, 300)}]), Settings(mllm=mllm)
+    with subprocess.Popen([*serve, "--host", "127.0.0.1", "--port", str(port)]) as process:
+        try:
+            for _ in range(240):
+                with socket.socket() as probe:
+                    if probe.connect_ex(("127.0.0.1", port)) == 0 or process.poll() is not None:
+                        break
+                time.sleep(0.5)
+            reply = load_proposer(settings).propose(example, Ask(kind="initial"), settings.search)
+            with pytest.raises(EndpointError, match="no model"):
+                load_proposer(settings.merged({"mllm": {"model": "other"}})).propose(
+                    example, Ask(kind="initial"), settings.search
+                )
+        finally:
+            process.kill()
+    print(reply)
+    assert reply.text and reply.input_tokens > 128 and reply.output_tokens > 0

@@ -1,0 +1,197 @@
+"""SAM3's real architecture, shrunken, with random weights. Nothing here says anything about accuracy."""
+
+import gzip
+import pickle
+import shutil
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from cgics_graph import Settings, build_graph, hub
+from cgics_graph.errors import SetupError
+from cgics_graph.io.images import load_photo
+from cgics_graph.io.references import load_examples
+from cgics_graph.segmenters import Prompt, Target, backends, load_segmenter
+from cgics_graph.segmenters.sam3 import segmenter as module
+from cgics_graph.segmenters.sam3 import stock
+from cgics_graph.segmenters.sam3.checkpoint import VOCABULARY
+from cgics_graph.segmenters.sam3.method import Grounding, Sam3Method, stitched
+from cgics_graph.segmenters.sam3.network import match_meta
+from cgics_graph.settings import SearchSettings, SegmenterSettings
+from cgics_graph.testing import ScriptedProposer, toy_input
+from cgics_graph.testing.sam3 import byte_tokenizer, meta_checkpoint, random_sam3, tiny_config
+from cgics_graph.tracing.schema import Candidate, Exemplar
+from tests.helpers import BOX
+
+PHOTO = load_photo(toy_input()["query"])
+
+
+def tiny(dtype="float32"):
+    return module.Sam3Segmenter(
+        random_sam3(tiny_config()), byte_tokenizer(), SegmenterSettings(device="cpu", dtype=dtype)
+    )
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-4), ("bfloat16", 0.05)])
+@pytest.mark.parametrize("boxes", [[], [BOX, (0.4, 0.2, 0.9, 0.7)]])
+def test_a_batch_agrees_with_the_stock_forward_pass(dtype, tolerance, boxes):
+    ours, model, phrases = tiny(dtype), match_meta(random_sam3(tiny_config())), ["cat", "word " * 40]
+    ours.batch_size = 8
+    for phrase, actual in zip(phrases, ours.ground(PHOTO, phrases, boxes), strict=True):
+        expected = stock.stock_ground(model, stock.stock_encode(model, PHOTO.pixels), ours.token_ids(phrase), boxes)
+        errors = stock.agreement(actual, expected)
+        assert errors.pop("mask_iou") > 0.95 and max(errors.values()) < tolerance
+        assert actual.boxes.dtype == actual.scores.dtype == np.float32
+
+
+def test_through_the_whole_graph_each_image_is_encoded_once(tiny_sam3, monkeypatch):
+    settings = Settings(segmenter={"backend": "sam3", "weights": tiny_sam3}, search={"absence": False})
+    network, encoded = load_segmenter(settings.segmenter).network, []
+    monkeypatch.setattr(network, "encode", lambda pixels, real=network.encode: encoded.append(1) or real(pixels))
+    graph, given = build_graph(settings, proposer=ScriptedProposer(["cat", "dog"])), toy_input(3)
+    out = graph.invoke(given)
+    assert out["mask"].shape == (96, 128) and out["trace"].segmenter.backend == "sam3" and len(encoded) == 3
+    graph.invoke(given | {"query": toy_input(4)["query"]})
+    assert len(encoded) == 5
+
+
+def test_sixteen_threads_get_the_answers_that_they_would_get_alone():
+    alone, shared = (
+        build_graph({"search": {"absence": False}}, proposer=ScriptedProposer(["cat", "dog"]), segmenter=tiny())
+        for _ in range(2)
+    )
+    inputs = [toy_input(seed) for seed in range(16)]
+    with ThreadPoolExecutor(16) as pool:
+        together = [out["trace"].outcome for out in pool.map(shared.invoke, inputs)]
+    assert together == [alone.invoke(given)["trace"].outcome for given in inputs]
+    assert len({outcome.presence for outcome in together}) > 1
+
+
+def test_each_score_runs_only_its_own_heads(monkeypatch):
+    for method, needless in (("semantic", "_decode"), ("presence", "_pixels")):
+        ours = tiny()
+        monkeypatch.setattr(ours.network, needless, None)
+        assert len(getattr(ours, method)(PHOTO, ["cat"])) == 1
+
+
+def test_running_out_of_memory_shrinks_the_batch(monkeypatch):
+    ours, phrases, room = tiny(), list("abcde"), 2
+    expected, real = ours.presence(PHOTO, phrases), ours.network.ground
+
+    def cramped(image, prompts, *rest):
+        if len(prompts) > room:
+            raise torch.OutOfMemoryError
+        return real(image, prompts, *rest)
+
+    ours.batch_size = 8
+    monkeypatch.setattr(ours.network, "ground", cramped)
+    assert ours.presence(PHOTO, phrases) == pytest.approx(expected, abs=1e-5) and ours.batch_size == 2
+    room = 0
+    with pytest.raises(SetupError, match="does not fit"):
+        ours.presence(PHOTO, phrases)
+
+
+class Sees(Sam3Method):
+    """Finds one instance in each quarter of any canvas."""
+
+    def ground(self, photo, phrases, boxes=(), heads=(), threshold=0.5):
+        masks = np.zeros((2, 8, 8), bool)
+        masks[0, 5:7, 1:3] = masks[1, 0:2, 2:6] = True
+        return [Grounding(masks[1], 0, np.array([0.9]), instances=[(0.9, masks[0]), (0.7, masks[1])])]
+
+
+@pytest.mark.parametrize(("canvas", "box"), [("horizontal", (0, 0, 0.5, 0.25)), ("vertical", (0.25, 0, 0.75, 0.625))])
+def test_the_stitch_keeps_only_what_lies_on_the_query(canvas, box):
+    (example,), settings = load_examples(toy_input()["references"]), SearchSettings(canvas=canvas)
+    picture, ((x0, y0, x1, y1),) = stitched(example, PHOTO, settings)
+    assert picture.pixels[round(y0 * 1008) : round(y1 * 1008), round(x0 * 1008) : round(x1 * 1008)].mean() > 140
+    (exemplar,) = Sees().exemplars(PHOTO, Target([example]), settings)
+    assert exemplar.box == pytest.approx(box, abs=0.01) and exemplar.score == 0.7
+    assert Sees().exemplars(PHOTO, Target([example], [example.photo]), settings) == []
+
+
+@pytest.mark.parametrize(("qm", "present"), [(0.9, True), (0.02, False)])
+def test_a_faithful_concept_outweighs_a_look_alike(qm, present):
+    prompt = Prompt(Candidate(phrase="bus", rf=0.9, qm=qm), [Exemplar(box=BOX, score=0.8)], Target([]))
+    assert (Sees().segment(PHOTO, prompt, SearchSettings()).presence >= 0.5) is present
+
+
+def test_metas_checkpoint_loads_and_a_wrong_one_is_refused(monkeypatch):
+    monkeypatch.setattr(module, "Sam3Config", tiny_config)
+    Path(VOCABULARY).write_bytes(gzip.compress(b"#version\n"))
+    checkpoint, settings = (
+        meta_checkpoint(random_sam3(tiny_config())),
+        SegmenterSettings(weights="sam3.pt", dtype="float32", device="cpu"),
+    )
+    torch.save(checkpoint | {"tracker.x": torch.ones(1)}, "sam3.pt")
+    assert module.Sam3Segmenter.load(settings).presence(PHOTO, ["cat"]) == pytest.approx(
+        tiny().presence(PHOTO, ["cat"])
+    )
+    for stored, message in (
+        (dict(list(checkpoint.items())[1:]), "lacks key"),
+        (checkpoint | {"detector.extra": torch.ones(1)}, "unknown key detector.extra"),
+        ({"code": pickle.Pickler}, "plain tensors"),
+    ):
+        torch.save(stored, "sam3.pt")
+        with pytest.raises(SetupError, match=message):
+            module.Sam3Segmenter.load(settings)
+
+
+def test_the_hubs_layout_with_a_tracker_beside_the_detector_loads(tiny_sam3):
+    from safetensors.torch import load_file, save_file
+    from transformers import Sam3VideoConfig
+
+    shutil.copytree(tiny_sam3, "video")
+    weights = {f"detector_model.{name}": value for name, value in load_file(tiny_sam3 / "model.safetensors").items()}
+    save_file(weights | {"tracker_model.x": torch.ones(1)}, "video/model.safetensors", {"format": "pt"})
+    Sam3VideoConfig(detector_config=tiny_config()).save_pretrained("video")
+    loaded = module.Sam3Segmenter.load(SegmenterSettings(weights="video", dtype="float32", device="cpu"))
+    assert loaded.presence(PHOTO, ["cat"]) == pytest.approx(tiny().presence(PHOTO, ["cat"]))
+
+
+def hub_says(monkeypatch, status):
+    import httpx2
+
+    def answer(url, **_):
+        if status is None:
+            raise httpx2.ConnectError("no network")
+        if status != 200:
+            raise hub.HfHubHTTPError("no", response=httpx2.Response(status, request=httpx2.Request("HEAD", url)))
+
+    monkeypatch.setattr(hub.hub, "get_hf_file_metadata", answer)
+    monkeypatch.setattr(hub.hub, "try_to_load_from_cache", lambda *_: None)
+
+
+def test_a_named_back_end_never_falls_back(monkeypatch):
+    hub_says(monkeypatch, 401)
+    with pytest.raises(SetupError, match=r"request access at .*facebook/sam3.*hf auth login"):
+        load_segmenter(SegmenterSettings(backend="sam3"))
+    monkeypatch.setitem(sys.modules, "sam3", None)
+    with pytest.raises(SetupError, match="facebookresearch/sam3"):
+        load_segmenter(SegmenterSettings(backend="sam3-meta"))
+
+
+def test_auto(monkeypatch, tiny_sam3):
+    assert backends.choose(SegmenterSettings(device="cpu"))[0] == "lite"
+    monkeypatch.setattr(backends, "pick_device", lambda name: torch.device("cuda"))
+    for status, backend in ((200, "sam3"), (403, "lite")):
+        hub_says(monkeypatch, status)
+        assert backends.choose(SegmenterSettings())[0] == backend
+    for status in (None, 503):
+        hub_says(monkeypatch, status)
+        assert backends.choose(SegmenterSettings(weights=tiny_sam3))[0] == "sam3"
+        with pytest.raises(SetupError, match="Cannot choose"):
+            backends.choose(SegmenterSettings())
+
+
+def test_doctor_verifies_the_weights_and_tries_the_endpoint(cgics, tiny_sam3, server, monkeypatch):
+    hub_says(monkeypatch, 403)
+    options = ["--backend", "sam3", "--base-url", server.mllm["base_url"], "--model", "m"]
+    status, text = cgics("doctor", "--verify", *options, "--set", f"segmenter.weights={tiny_sam3}")
+    assert status == 0 and "relative errors" in text and "calls a cat: dog" in text
+    status, text = cgics("doctor", *options)
+    assert status == 1 and "FAIL  sam3 weights" in text
