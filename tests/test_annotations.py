@@ -80,11 +80,12 @@ ENTITIES = "".join(f'<!ENTITY e{i} "{f"&e{i - 1};" * 10}">' for i in range(1, 10
         ("a.json", coco({"size": [40, 50], "counts": [5, 10**9]}), "do not add up"),
         ("a.json", coco({"size": [40, 50], "counts": "52"}), "do not add up"),
         ("a.json", labelme("point", [[1, 1]]), "is empty"),
+        ("a.json", labelme("polygon", [[1, 1]] * 3).replace('"cup"', "null"), "no label"),
         ("a.txt", "0 0,2 0,1 0,6 0,1", "line 1"),
         ("a.txt", "0 10 5 30 5 30 25", "from 0 to 1"),
         ("a.xml", f'<!DOCTYPE a [<!ENTITY e0 "x">{ENTITIES}]><a>&e9;</a>', "Entities"),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_a_bad_file_names_its_cause(name, text, message):
     with pytest.raises(InputError, match=f"{name}.*{message}"):

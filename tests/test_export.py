@@ -64,8 +64,13 @@ def test_a_corrected_export_is_left_alone_and_the_rest_are_refreshed():
     (EXPORT / "labelme/ring.json").write_text("corrected")
     Image.new("RGB", (40, 30)).save("photos/new.png")
     for _ in range(2):
-        assert job().kept_edits == [EXPORT / "labelme/ring.json"]
+        assert ["labelme/ring.json was edited" in notice for notice in job().notices] == [True]
     assert (EXPORT / "labelme/ring.json").read_text() == "corrected" and len(COCO(EXPORT / "coco.json").imgs) == 3
+
+
+def test_a_photo_that_is_gone_does_not_stop_the_export():
+    Path("photos/empty.webp").unlink(), (EXPORT / "images/empty.jpg").unlink()
+    assert "left out" in job().notices[0] and len(COCO(EXPORT / "coco.json").imgs) == 1
 
 
 @given(arrays(bool, array_shapes(min_dims=2, max_dims=2, max_side=14)).filter(np.any))

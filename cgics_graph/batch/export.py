@@ -31,22 +31,22 @@ class _Files:
         self.formats: list[str] = ledger.get("formats", [])
         self._before: dict[str, str] = ledger.get("files", {})
         self._now: dict[str, str] = {}
-        self.kept: list[Path] = []
+        self.notices: list[str] = []
 
     def put(self, name: str, text: str) -> None:
         path, data = self.folder / name, text.encode()
         self._now[name] = digest(data)
         there = digest(read_bytes(path)) if path.exists() else None
         if there not in (None, self._now[name], self._before.get(name)):
-            self.kept.append(path)
+            self.notices.append(f"{path} was edited since it was exported, so it is left as it is.")
         elif there != self._now[name]:
             write(path, data, sync=False)
 
     def put_photo(self, name: str, result: Result) -> None:
         path = self.folder / name
-        self._now[name] = result.sha256 or ""
         if self._before.get(name) != result.sha256 or not path.exists():
             write(path, _portable(result, path.suffix), sync=False)
+        self._now[name] = result.sha256 or ""
 
     def close(self) -> None:
         for name in self._before.keys() - self._now.keys():
@@ -58,8 +58,8 @@ class _Files:
         write(self._ledger, json.dumps({"formats": self.formats, "files": self._now}))
 
 
-def export(folder: Path, labels: Sequence[str], results: Sequence[Result], formats: Sequence[str]) -> list[Path]:
-    """Write `formats`, and refresh those written before. Returns the edited files that were left as they are."""
+def export(folder: Path, labels: Sequence[str], results: Sequence[Result], formats: Sequence[str]) -> list[str]:
+    """Write `formats`, and refresh those written before. Returns what the user should be told."""
     files = _Files(folder / "export")
     files.formats = formats = sorted({*files.formats, *formats})
     if not formats:
@@ -72,7 +72,11 @@ def export(folder: Path, labels: Sequence[str], results: Sequence[Result], forma
         assert result.size_hw and result.instances
         (height, width), stem = result.size_hw, PurePosixPath(image).stem
         instances = Instances.model_validate(read_json(folder / result.instances)).instances
-        files.put_photo(f"images/{image}", result)
+        try:
+            files.put_photo(f"images/{image}", result)
+        except InputError as error:
+            files.notices.append(f"{error} It is left out of the export.")
+            continue
         images.append({"id": len(images) + 1, "file_name": image, "height": height, "width": width})
         if "coco" in formats:
             for instance in instances:
@@ -89,7 +93,7 @@ def export(folder: Path, labels: Sequence[str], results: Sequence[Result], forma
     if "yolo" in formats:
         files.put("data.yaml", yaml.safe_dump({"train": "images", "val": "images", "names": dict(enumerate(labels))}))
     files.close()
-    return files.kept
+    return files.notices
 
 
 def _image_names(results: Sequence[Result]) -> list[str]:
@@ -107,7 +111,7 @@ def _portable(result: Result, suffix: str) -> bytes:
     """The photo's own bytes if every tool shows them upright and alike; otherwise a plain copy."""
     data = read_bytes(Path(result.source))
     if digest(data) != result.sha256:
-        raise InputError(f"{result.source} has changed since it was labelled. Include it in the job again.")
+        raise InputError(f"{result.source} has changed since it was labelled.")
     kind, stored = "PNG" if suffix == ".png" else "JPEG", Image.open(io.BytesIO(data))
     if stored.format == kind and stored.mode in ("RGB", "L") and orientation_of(stored) == 1:
         return data

@@ -34,7 +34,7 @@ class Summary:
     """Of this call's photos, whenever they were done."""
     resumed: int
     segmenter: ModelInfo
-    kept_edits: list[Path] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)
 
 
 def label_photos(
@@ -87,8 +87,8 @@ def label_photos(
                     on_progress(done, len(queries))
             folder.tidy()
         write_review(out, job.labels, folder.results.values())
-        kept = export(out, job.labels, list(folder.results.values()), formats)
-        return Summary([folder.results[query.name] for query in queries], resumed, info, kept)
+        notices = export(out, job.labels, list(folder.results.values()), formats)
+        return Summary([folder.results[query.name] for query in queries], resumed, info, notices)
 
 
 def _info(settings: SegmenterSettings, make_segmenter: Callable[[], Segmenter] | None) -> ModelInfo:

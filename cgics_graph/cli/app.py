@@ -69,8 +69,8 @@ def segment(
     failed = [result for result in summary.results if result.error]
     for result in failed:
         complain(f"{result.query}: {result.error}")
-    for path in summary.kept_edits:
-        complain(f"{path} was edited since it was exported, so it is left as it is.")
+    for notice in summary.notices:
+        complain(notice)
     if any(result.degraded for result in summary.results):
         complain("An MLLM request failed, so the search was cut short. Pass --redo to search again.")
     found = sum(result.present for result in summary.results)

@@ -26,7 +26,8 @@ def evaluate(
     fold: Annotated[list[int] | None, Option(help="Default: every fold.")] = None,
     shots: Annotated[int | None, Option(min=1, help="References for each episode.")] = None,
     protocol: Annotated[
-        list[str] | None, Option(help="standard, shots, selection, corruption, ablation or ablation-selection.")
+        list[str] | None,
+        Option(help="standard, shots, profile, selection, corruption, ablation or ablation-selection."),
     ] = None,
     source: Annotated[list[str] | None, Option(help="Only episodes from this source.")] = None,
     sample: Annotated[int | None, Option(min=1, help="Only this many episodes, drawn with the seed.")] = None,

@@ -1,6 +1,7 @@
 """Episode files: one JSON object a line, with paths relative to the file."""
 
 import random
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -43,7 +44,7 @@ class EvalEpisode(BaseModel):
 def read_episodes(paths: Sequence[Path]) -> list[EvalEpisode]:
     episodes = []
     for path in paths:
-        for number, line in enumerate(read_text(path).split("\n"), 1):
+        for number, line in enumerate(re.split("\r\n?|\n", read_text(path)), 1):
             if line.strip():
                 episodes.append(_anchored(parse_line(line, EvalEpisode, path, number), path.parent.resolve()))
     for name, count in Counter(episode.id for episode in episodes).items():

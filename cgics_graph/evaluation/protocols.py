@@ -9,6 +9,7 @@ from cgics_graph.evaluation.corruptions import GROUPS
 from cgics_graph.evaluation.episodes import EvalEpisode, Pool, Shot
 
 FULL = "full"
+FITTED = "fitted once"
 EXEMPLARS_ALONE = "exemplars alone"
 MOST_REFERENCES = 50
 _FLAT = {"rounds": 1, "restarts": 0, "use_exemplars": False, "use_vocabulary": False}
@@ -29,7 +30,7 @@ class Trial:
     episode: EvalEpisode
     shots: list[Shot]
     variant: str = FULL
-    """`FULL`, or a row of `ABLATIONS`."""
+    """`FULL`, `FITTED`, or a row of `ABLATIONS`."""
     corruption: tuple[str, str] | None = None
     condition: str = field(kw_only=True)
     """The row of the report that it counts towards."""
@@ -66,9 +67,14 @@ def _ablation(episode: EvalEpisode, pool: Pool, seed: int) -> Iterator[Trial]:
     yield from (Trial(episode, episode.shots, variant, condition=variant) for variant in (*ABLATIONS, FULL))
 
 
+def _profile(episode: EvalEpisode, pool: Pool, seed: int) -> Iterator[Trial]:
+    yield from (Trial(episode, episode.shots, variant, condition=variant) for variant in (FULL, FITTED))
+
+
 PROTOCOLS: dict[str, Callable[[EvalEpisode, Pool, int], Iterator[Trial]]] = {
     "standard": _standard,
     "shots": _shots,
+    "profile": _profile,
     "selection": _selection,
     "corruption": _corruption,
     "ablation": _ablation,

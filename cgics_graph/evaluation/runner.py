@@ -3,6 +3,7 @@
 import random
 import zlib
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,8 +14,9 @@ from cgics_graph.errors import InputError, OutputError, RunError, unknown
 from cgics_graph.evaluation.corruptions import GROUPS
 from cgics_graph.evaluation.episodes import EvalEpisode, Pool, held_out, read_truth, write_episodes
 from cgics_graph.evaluation.metrics import Score, Scored
-from cgics_graph.evaluation.protocols import ABLATIONS, PROTOCOLS, Trial
+from cgics_graph.evaluation.protocols import ABLATIONS, FITTED, PROTOCOLS, Trial
 from cgics_graph.evaluation.report import write_report
+from cgics_graph.fitting import fit
 from cgics_graph.io.files import append_line, locked, read_bytes, read_lines, read_versioned, write
 from cgics_graph.io.images import upright_rgb
 from cgics_graph.masks import Region
@@ -69,13 +71,14 @@ def evaluate(
         _begin(out, Evaluation(made_with=made_with(settings, segmenter.info) | {"seed": seed}))
         write_episodes(out / "episodes.used.jsonl", chosen)
         graph = build_graph(settings, proposer=proposer, segmenter=segmenter)
+        fitter = partial(fit, settings=settings, proposer=proposer, segmenter=segmenter)
         scores = {score.key: score for score in read_lines(out / "trials.jsonl", Score) if not score.error}
         keys = _keys([trial for _, trial in plan])
         # An episode's trials run together, and so do a category's, which keeps their encodings in the cache.
         order = {episode.id: position for position, episode in enumerate(episodes)}
         for done, (_, trial) in enumerate(sorted(plan, key=lambda item: order[item[1].episode.id]), 1):
             if (key := keys[trial.key]) not in scores:
-                scores[key] = _run(graph, trial, key, seed)
+                scores[key] = _run(graph, fitter, trial, key, seed)
                 append_line(out / "trials.jsonl", scores[key])
             on_progress(done, len(plan))
         rows = [Scored(p, trial, scores[keys[trial.key]], held_out(order[trial.episode.id])) for p, trial in plan]
@@ -118,7 +121,7 @@ def _begin(out: Path, evaluation: Evaluation) -> None:
         write(path, evaluation.model_dump_json(indent=1))
 
 
-def _run(graph: Any, trial: Trial, key: str, seed: int) -> Score:
+def _run(graph: Any, fitter: Callable[[Any], Any], trial: Trial, key: str, seed: int) -> Score:
     episode, references = trial.episode, []
     truth, counts = read_truth(episode.query_mask) if episode.query_mask else (None, None)
     try:
@@ -130,8 +133,9 @@ def _run(graph: Any, trial: Trial, key: str, seed: int) -> Score:
                 rng = np.random.default_rng([seed, zlib.crc32(episode.id.encode())])
                 pixels, mask = GROUPS[group][name](np.asarray(upright_rgb(image)[0]), mask, rng)
             references.append({"image": pixels, "mask": mask, "orientation": "upright"})
+        given = {"profile": fitter(references)} if trial.variant == FITTED else {"references": references}
         context = {"search": ABLATIONS.get(trial.variant, {})}
-        out = graph.invoke({"references": references, "query": episode.query_image}, context=context)
+        out = graph.invoke(given | {"query": episode.query_image}, context=context)
         if truth is not None and truth.shape != out["mask"].shape:
             raise InputError(f"The query's mask is {truth.shape}, but the query is {out['mask'].shape}.")
     except (InputError, RunError) as error:

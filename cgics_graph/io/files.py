@@ -41,6 +41,8 @@ def check_allowed(path: Path) -> None:
 
 def read_bytes(path: Path) -> bytes:
     check_allowed(path)
+    if "\0" in str(path):
+        raise InputError("A path holds a NUL character. If this is a file's content, pass it as bytes.")
     try:
         if path.exists() and not path.is_file():
             raise InputError(f"{path} is not a regular file.")
@@ -49,6 +51,8 @@ def read_bytes(path: Path) -> bytes:
         return path.read_bytes()
     except OSError as error:
         raise InputError(f"Cannot read {str(path)[:300]}: {error.strerror}.") from error
+    except UnicodeError as error:
+        raise InputError(f"Cannot read {path!a}: this locale cannot spell the name. Use a UTF-8 one.") from error
 
 
 def read_text(path: Path) -> str:

@@ -28,6 +28,7 @@ from cgics_graph.tracing.schema import Ask, ModelInfo, Reply
 MODEL = "HuggingFaceTB/SmolVLM-500M-Instruct"
 ANSWERS = 10
 MAX_TOKENS = 5
+_PEOPLE = ("man", "woman", "boy", "girl")  # it guesses these poorly, and they narrow the target for no reason
 
 
 class _StoredNarrow(torch.nn.Module):
@@ -79,7 +80,8 @@ class EmbeddedProposer(Proposer):
         answers, read, written = self.cache.get_or_make(
             (*key, settings.min_component_area), lambda: self._answer(faded_crop(example, settings), prompt)
         )
-        phrases = dict.fromkeys(clean(answer, settings.max_words) for answer in answers)
+        cleaned = (clean(answer, settings.max_words) for answer in answers)
+        phrases = dict.fromkeys("person" if phrase in _PEOPLE else phrase for phrase in cleaned)
         fresh = [phrase for phrase in phrases if phrase and phrase not in ask.tried][: settings.candidates]
         first = ask.kind == "initial"
         return Reply(

@@ -1,5 +1,6 @@
 """The trace: everything that a run decided, and why."""
 
+import json
 from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -179,3 +180,7 @@ class Trace(BaseModel):
         from cgics_graph.tracing.html import notebook_view
 
         return notebook_view(self)
+
+
+if __name__ == "__main__":
+    print(json.dumps(Trace.model_json_schema(), indent=1))

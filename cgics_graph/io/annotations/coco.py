@@ -16,7 +16,9 @@ def read_coco(data: Mapping[str, Any], photo: str | None) -> Annotation:
 
 def file_name(image: Mapping[str, Any]) -> str:
     """LVIS gives only a URL, which ends in the folder and the name."""
-    return image.get("file_name") or "/".join(image["coco_url"].split("/")[-2:])
+    if "coco_url" in image and not image.get("file_name"):
+        return "/".join(image["coco_url"].split("/")[-2:])
+    return str(image["file_name"])
 
 
 def from_records(

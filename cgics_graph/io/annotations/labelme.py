@@ -15,6 +15,8 @@ def read_labelme(data: Mapping[str, Any], size_hw: tuple[int, int]) -> Annotatio
     found = Annotation(stated, upright=True)
     for shape in data["shapes"]:
         label, points = str(shape["label"]).strip(), np.asarray(shape["points"], float)
+        if shape["label"] is None or not label:
+            raise ValueError("a shape has no label")
         match shape.get("shape_type") or "polygon":
             case "rectangle":
                 found.add_box(label, *points.min(0), *points.max(0))

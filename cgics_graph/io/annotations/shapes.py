@@ -47,7 +47,7 @@ class Annotation:
     def add_polygon(self, label: str, points: Points) -> None:
         corners = np.asarray(points, float).reshape(-1, 2)
         if not (np.abs(corners) <= 4 * max(self.size_hw)).all():
-            raise ValueError(f"a shape of {label!r} lies far outside the image")
+            raise ValueError(f"a shape of {label!r} has a point that is not a number, or far outside the image")
         if len(corners) >= 3:
             self.painters.setdefault(label, [])
             self.polygons.setdefault(label, []).append(corners.ravel().tolist())
