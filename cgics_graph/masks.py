@@ -67,8 +67,9 @@ class Region(BaseModel):
     @property
     def crop(self) -> Mask:
         x0, y0, x1, y1 = self.box
-        packed = np.frombuffer(zlib.decompress(base64.b64decode(self.bits)), np.uint8)
-        return np.unpackbits(packed, count=(y1 - y0) * (x1 - x0)).view(bool).reshape(y1 - y0, x1 - x0)
+        count = (y1 - y0) * (x1 - x0)
+        packed = zlib.decompressobj().decompress(base64.b64decode(self.bits), count // 8 + 1)
+        return np.unpackbits(np.frombuffer(packed, np.uint8))[:count].view(bool).reshape(y1 - y0, x1 - x0)
 
     @property
     def mask(self) -> Mask:

@@ -163,6 +163,15 @@ def test_a_real_cluster_survives_losing_a_worker(monkeypatch):
     with dask_client(None, 2) as local, dask_client(local.scheduler.address, None) as client:
         client.wait_for_workers(2)
         victim = min(client.run(os.getpid).values())
-        job(client=client, on_progress=lambda done, total: done == 8 and os.kill(victim, signal.SIGKILL))
+
+        def kill(done, total):
+            if done == 8:
+                os.kill(victim, signal.SIGKILL)
+                while victim in client.run(os.getpid, on_error="ignore").values():
+                    time.sleep(0.1)
+            if done == 9:  # its replacement must get the job from the worker that has been running it
+                client.wait_for_workers(2)
+
+        job(client=client, on_progress=kill)
     job(out=Path("alone"))
     assert outcome(OUT) == outcome(Path("alone")) and len(lines()) == 24

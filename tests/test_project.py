@@ -3,8 +3,10 @@
 import ast
 import re
 import runpy
+import signal
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import pytest
@@ -14,6 +16,7 @@ from cgics_graph import Settings, run
 from cgics_graph.testing import ScriptedProposer
 from tests.conftest import ROOT
 from tests.helpers import dog_segmenter, toy_files
+from tests.mock_server import says
 
 PACKAGE = ROOT / "cgics_graph"
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -81,6 +84,19 @@ def test_a_missing_extra_says_how_to_install_it(module, command, extra):
     program = f"import sys; sys.modules[{module!r}] = None; from cgics_graph.cli import main; main()"
     done = subprocess.run([sys.executable, "-c", program, *command.split()], capture_output=True, text=True)
     assert done.returncode == 2 and f"pip install '.[{extra}]'" in done.stderr
+
+
+def test_ctrl_c_does_not_wait_for_a_hung_endpoint(server, tiny_sam3):
+    toy_files()
+    asked, released = threading.Event(), threading.Event()
+    server.behave = lambda body: (asked.set(), released.wait(100), says())[-1]
+    command = f"segment query.png --ref ref.png mask.png --out o --backend sam3 --set segmenter.weights={tiny_sam3}"
+    command += f" --model m --base-url {server.mllm['base_url']}"
+    with subprocess.Popen([sys.executable, "-m", "cgics_graph", *command.split()], stderr=subprocess.PIPE) as process:
+        assert asked.wait(90)
+        process.send_signal(signal.SIGINT)
+        assert process.wait(30) == 130 and b"Traceback" not in process.stderr.read()
+    released.set()
 
 
 def test_every_setting_is_documented_and_every_link_leads_somewhere():

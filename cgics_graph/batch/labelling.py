@@ -122,10 +122,17 @@ def _absorb(free: Mask, parts: list[tuple[float, Region]], score: float) -> list
     owners = np.zeros(free.shape, np.uint16)
     for number, (_, region) in enumerate(parts, 1):
         owners[region.window][region.crop] = number
-    count, pieces = cv2.connectedComponents(free.view(np.uint8))
+    count, pieces, stats, _ = cv2.connectedComponentsWithStats(free.view(np.uint8))
     joins = np.zeros(count, np.uint16)
     np.maximum.at(joins, pieces[free], cv2.dilate(owners, np.ones((3, 3), np.uint8))[free])
-    owners[free] = np.where(joins == 0, len(parts) + 1, joins)[pieces[free]]
-    scores = [*(part[0] for part in parts), score]
-    regions = ((own, Region.of(owners == number)) for number, own in enumerate(scores, 1))
-    return [(own, region) for own, region in regions if not region.empty]
+    joins[joins == 0] = len(parts) + 1
+    owners[free] = joins[pieces[free]]
+    boxes = np.array([*(region.box for _, region in parts), (*free.shape[::-1], 0, 0)])
+    np.minimum.at(boxes[:, :2], joins[1:] - 1, stats[1:, :2])
+    np.maximum.at(boxes[:, 2:], joins[1:] - 1, stats[1:, :2] + stats[1:, 2:4])
+    scores = [*(own for own, _ in parts), score]
+    return [
+        (scores[i], Region.of(owners[y0:y1, x0:x1] == i + 1).moved(x0, y0, free.shape))
+        for i, (x0, y0, x1, y1) in enumerate(boxes.tolist())
+        if x1
+    ]

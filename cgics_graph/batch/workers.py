@@ -2,10 +2,12 @@
 
 import logging
 import os
+import pickle
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 from cgics_graph.batch.labelling import Labeller
@@ -68,26 +70,29 @@ def _local_cluster(distributed: Any, count: int) -> Any:
     )
 
 
-def _arrive(labeller: Labeller) -> Labeller:
-    return labeller
+@lru_cache(maxsize=1)
+def _unpacked(packed: bytes) -> Labeller:
+    return pickle.loads(packed)
 
 
-def _label(labeller: Labeller, blank: Result, data: bytes) -> tuple[Result, dict[str, bytes]]:
+def _label(packed: bytes, blank: Result, data: bytes) -> tuple[Result, dict[str, bytes]]:
     if threads := os.environ.pop("CGICS_WORKER_THREADS", None):  # Dask would give each worker one
         import torch
 
         torch.set_num_threads(int(threads))
-    return labeller.label(blank, data)
+    return _unpacked(packed).label(blank, data)
 
 
 @contextmanager
 def on_cluster(labeller: Labeller, client: Any) -> Iterator[Workers]:
     """Workers get a profile and photos' bytes: they need no shared disk, and no MLLM or key."""
+    import cloudpickle
     from distributed import KilledWorker
 
     keyless = labeller.settings.model_copy(update={"mllm": MllmSettings()})
     # A task, not scattered data, so that the scheduler can hand it out again after losing a worker.
-    shared = client.submit(_arrive, replace(labeller, settings=keyless, proposer=None), pure=False)
+    # Bytes, because workers pass it to one another, and a labeller that has run holds models and locks.
+    shared = client.submit(bytes, cloudpickle.dumps(replace(labeller, settings=keyless, proposer=None)), pure=False)
     executor = client.get_executor(pure=False)
     try:
         yield Workers(

@@ -5,6 +5,8 @@ import hashlib
 import io
 import math
 import os
+import threading
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +36,7 @@ _TURNS = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+_shared = threading.Lock()  # threads may pass the same PIL image, which reads its file on first use
 _recent = ByteCache(64)
 
 
@@ -117,7 +120,8 @@ def open_image(source: Any, role: str) -> Image.Image:
         if source.format == "TIFF":  # like HEIF, it is turned upright as it loads
             source.info.setdefault("original_orientation", orientation_of(source))
         deep = data is not None and source.mode == "RGB" and any(";16" in str(tile.args) for tile in source.tile)
-        source.load()
+        with _shared if data is None else nullcontext():
+            source.load()
         if deep and source.format in ("PNG", "TIFF"):  # Pillow keeps only the high byte of 16-bit colour
             flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_ANYDEPTH | cv2.IMREAD_IGNORE_ORIENTATION
             source.paste(_from_array(cv2.imdecode(np.frombuffer(data or b"", np.uint8), flags)))

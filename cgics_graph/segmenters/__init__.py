@@ -1,8 +1,10 @@
 """Segmenter back ends, loaded once a process."""
 
 import threading
+from copy import copy
 from functools import cache
 
+from cgics_graph.log import log
 from cgics_graph.segmenters.base import Answer, Prompt, Segmenter, Target
 from cgics_graph.settings import SegmenterSettings
 
@@ -23,4 +25,7 @@ def _load(settings: SegmenterSettings) -> Segmenter:
     if settings.backend != "auto":
         return create(settings)
     backend, reason = choose(settings)
-    return create(settings.model_copy(update={"backend": backend}), reason)
+    log.info("backend_chosen", backend=backend, reason=reason)
+    chosen = copy(_load(settings.model_copy(update={"backend": backend})))  # the same models and caches
+    chosen.info = chosen.info.model_copy(update={"reason": reason})
+    return chosen

@@ -3,7 +3,6 @@
 from cgics_graph.compute import exclusive, pick_device
 from cgics_graph.errors import SetupError
 from cgics_graph.hub import HubUnreachableError, cached, check_access
-from cgics_graph.log import log
 from cgics_graph.segmenters.base import Segmenter
 from cgics_graph.segmenters.lite.models import DETECTOR
 from cgics_graph.settings import SegmenterSettings
@@ -28,17 +27,15 @@ def choose(settings: SegmenterSettings) -> tuple[str, str]:
 
 
 @exclusive
-def create(settings: SegmenterSettings, reason: str | None = None) -> Segmenter:
-    if reason:
-        log.info("backend_chosen", backend=settings.backend, reason=reason)
+def create(settings: SegmenterSettings) -> Segmenter:
     if settings.backend == "lite":
         from cgics_graph.segmenters.lite.segmenter import LiteSegmenter
 
-        return LiteSegmenter(settings, reason)
+        return LiteSegmenter(settings)
     if settings.backend == "sam3-meta":
         from cgics_graph.segmenters.sam3.meta import MetaSegmenter
 
         return MetaSegmenter(settings)
     from cgics_graph.segmenters.sam3.segmenter import Sam3Segmenter
 
-    return Sam3Segmenter.load(settings, reason)
+    return Sam3Segmenter.load(settings)

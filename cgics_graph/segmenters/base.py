@@ -74,7 +74,7 @@ class Segmenter(Protocol):
         """The segmenter's own names for the target, tried when none of the MLLM's is good enough."""
         return []
 
-    @property
+    @cached_property
     def info(self) -> ModelInfo:
         return ModelInfo(backend=type(self).__name__)
 

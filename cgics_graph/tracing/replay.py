@@ -41,7 +41,7 @@ class _Record:
 
     def rf(self, reference: int, phrases: Sequence[str]) -> list[float]:
         nodes = [node for s in self._trace.searches if s.reference == reference for node in s.nodes]
-        known = {c.phrase: c.rf_each[reference] for c in self._trace.selection.ranking if c.rf_each}
+        known = {c.phrase: c.rf_each[reference] for c in self._trace.selection.ranking if reference < len(c.rf_each)}
         return _look_up("RF", known | {node.phrase: node.rf for node in nodes}, phrases)
 
     def qm(self, phrases: Sequence[str]) -> list[float]:

@@ -75,7 +75,7 @@ class Candidate(BaseModel):
 class Node(Candidate):
     id: int
     parent: int | None = None
-    depth: int = 1
+    depth: int = Field(default=1, ge=1, le=16)
     request: int
     fate: Fate = "open"
     note: str | None = None
@@ -94,7 +94,7 @@ class Search(BaseModel):
     @model_validator(mode="after")
     def _is_a_tree(self) -> Self:
         for index, node in enumerate(self.nodes):
-            rooted = node.parent is None or 0 <= node.parent < index
+            rooted = node.parent is None or (0 <= node.parent < index and self.nodes[node.parent].depth < node.depth)
             if node.id != index or not rooted or not 0 <= node.request < len(self.requests):
                 raise ValueError(f"node {index} does not fit the tree")
         if self.winner is not None and not 0 <= self.winner < len(self.nodes):

@@ -38,6 +38,8 @@ def _class_names(path: Path) -> dict[int, str]:
                 continue
             text = read_text(file)
             names = yaml.safe_load(text)["names"] if file.suffix == ".yaml" else text.strip().splitlines()
-            pairs = names.items() if isinstance(names, dict) else enumerate(names)
+            pairs = list(names.items() if isinstance(names, dict) else enumerate(names))
+            if any(isinstance(label, list | dict) for _, label in pairs):
+                raise ValueError(f"the names in {file} are not plain text")
             return {int(index): str(label).strip() for index, label in pairs}
     return {}

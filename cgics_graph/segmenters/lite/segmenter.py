@@ -27,7 +27,7 @@ MOST_BOXES = 32
 
 
 class LiteSegmenter(Segmenter):
-    def __init__(self, settings: SegmenterSettings, reason: str | None = None) -> None:
+    def __init__(self, settings: SegmenterSettings) -> None:
         device = pick_device(settings.device)
         dtype = pick_dtype(settings.dtype, device)
         folders = {name: fetch(name) for name in (models.DETECTOR, models.FEATURES, models.OUTLINER, models.WORDS)}
@@ -37,13 +37,7 @@ class LiteSegmenter(Segmenter):
         self._naming = Naming(self._detector.classes, models.Words(folders[models.WORDS]))
         self.cache = ByteCache(CACHE_MB if settings.cache_mb is None else settings.cache_mb)
         versions = {name: revision(folder) for name, folder in folders.items()}
-        self._info = ModelInfo(
-            backend="lite", models=versions, device=str(device), dtype=dtype_name(dtype), reason=reason
-        )
-
-    @property
-    def info(self) -> ModelInfo:
-        return self._info
+        self.info = ModelInfo(backend="lite", models=versions, device=str(device), dtype=dtype_name(dtype))
 
     # Each model sees a photo once, and only when something needs it to.
 

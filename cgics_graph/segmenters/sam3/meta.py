@@ -52,7 +52,8 @@ class MetaSegmenter(Sam3Method):
         self._dtype = pick_dtype(settings.dtype, self._device)
         self._redirect = nullcontext if self._device.type == "cuda" else _WithoutCuda
         path = fetch_weights(settings.weights, "sam3.pt")
-        self._models = {settings.weights: revision(path)}
+        models, dtype = {settings.weights: revision(path)}, dtype_name(self._dtype)
+        self.info = ModelInfo(backend="sam3-meta", models=models, device=str(self._device), dtype=dtype)
         with self._redirect():
             model = build_sam3_image_model(str(files("sam3") / "assets" / VOCABULARY), "cpu", load_from_HF=False)
         # Meta's loader accepts missing keys, so the checking is ours.
@@ -61,15 +62,6 @@ class MetaSegmenter(Sam3Method):
         self._model = model.to(self._device)
         self._processor = Sam3Processor(self._model, device=self._device)
         self.cache = ByteCache(CACHE_MB if settings.cache_mb is None else settings.cache_mb)
-
-    @property
-    def info(self) -> ModelInfo:
-        return ModelInfo(
-            backend="sam3-meta", models=self._models, device=str(self._device), dtype=dtype_name(self._dtype)
-        )
-
-    def encode(self, photo: Photo) -> None:
-        self.ground(photo, [])
 
     def _encoding(self, photo: Photo) -> tuple[Any, Any]:
         encoded = self._processor.set_image(torch.tensor(photo.pixels).permute(2, 0, 1))["backbone_out"]

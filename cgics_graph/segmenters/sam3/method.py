@@ -51,6 +51,9 @@ class Sam3Method(Segmenter):
     ) -> list[Grounding]:
         """Prompt SAM3 with each phrase, each together with all of `boxes`."""
 
+    def encode(self, photo: Photo) -> None:
+        self.ground(photo, [])
+
     def semantic(self, photo: Photo, phrases: Sequence[str]) -> list[Logits]:
         return [found.semantic for found in self.ground(photo, phrases, heads=["semantic"])]
 

@@ -26,14 +26,7 @@ GPU_BATCH = 8
 
 
 class Sam3Segmenter(Sam3Method):
-    def __init__(
-        self,
-        model: Any,
-        tokenizer: Any,
-        settings: SegmenterSettings,
-        version: str | None = None,
-        reason: str | None = None,
-    ) -> None:
+    def __init__(self, model: Any, tokenizer: Any, settings: SegmenterSettings, version: str | None = None) -> None:
         device = pick_device(settings.device)
         dtype = pick_dtype(settings.dtype, device)
         self.network = Network(model, device, dtype, settings.compile)
@@ -41,22 +34,14 @@ class Sam3Segmenter(Sam3Method):
         self.cache = ByteCache(CACHE_MB if settings.cache_mb is None else settings.cache_mb)
         self._texts = ByteCache(16)
         self.batch_size = GPU_BATCH if device.type == "cuda" else 1  # one phrase already fills a CPU
-        self._info = ModelInfo(
-            backend="sam3",
-            models={settings.weights: version},
-            device=str(device),
-            dtype=dtype_name(dtype),
-            reason=reason,
+        self.info = ModelInfo(
+            backend="sam3", models={settings.weights: version}, device=str(device), dtype=dtype_name(dtype)
         )
 
     @classmethod
-    def load(cls, settings: SegmenterSettings, reason: str | None = None) -> "Sam3Segmenter":
+    def load(cls, settings: SegmenterSettings) -> "Sam3Segmenter":
         path = fetch_weights(settings.weights)
-        return cls(*load_parts(path), settings, revision(path), reason)
-
-    @property
-    def info(self) -> ModelInfo:
-        return self._info
+        return cls(*load_parts(path), settings, revision(path))
 
     def token_ids(self, phrase: str) -> list[int]:
         limit = self.network.model.config.text_config.max_position_embeddings
@@ -67,9 +52,6 @@ class Sam3Segmenter(Sam3Method):
 
     def _text(self, phrase: str) -> torch.Tensor:
         return self._texts.get_or_make(phrase, lambda: self.network.text(self.token_ids(phrase)))
-
-    def encode(self, photo: Photo) -> None:
-        self.ground(photo, [])
 
     @exclusive
     def ground(
