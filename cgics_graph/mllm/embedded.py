@@ -31,14 +31,19 @@ MAX_TOKENS = 5
 _PEOPLE = ("man", "woman", "boy", "girl")  # it guesses these poorly, and they narrow the target for no reason
 
 
-class _StoredNarrow(torch.nn.Module):
-    """The checkpoint is bfloat16, so a weight that is used once a reference can stay so, at no loss."""
-
+class _Widened(torch.nn.Module):
     def forward(self, stored: torch.Tensor) -> torch.Tensor:
         return stored.float()
 
-    def right_inverse(self, weight: torch.Tensor) -> list[torch.Tensor]:
-        return [weight.bfloat16()]
+
+def _compute_in_float32(model: torch.nn.Module) -> None:
+    """The checkpoint is bfloat16, so widening each matrix only while it is used halves the memory at no loss."""
+    for module in list(model.modules()):
+        for name, weight in list(module.named_parameters(recurse=False)):
+            if isinstance(module, torch.nn.Linear) and name == "weight":
+                register_parametrization(module, name, _Widened(), unsafe=True)
+            else:
+                weight.data = weight.data.float()
 
 
 class EmbeddedProposer(Proposer):
@@ -61,13 +66,9 @@ class EmbeddedProposer(Proposer):
     def _loaded(self) -> tuple[Any, Any]:
         from transformers import AutoModelForImageTextToText, AutoProcessor
 
-        # Unmapped, each stored tensor is freed as it is widened, which keeps the peak near one copy.
-        model = load_model(AutoModelForImageTextToText, self._folder, dtype=torch.bfloat16, disable_mmap=True)
-        model.to(self._device, self._dtype)
+        model = load_model(AutoModelForImageTextToText, self._folder, dtype=torch.bfloat16).to(self._device)
         if self._dtype == torch.float32:
-            for layer in model.model.vision_model.encoder.modules():
-                if isinstance(layer, torch.nn.Linear):
-                    register_parametrization(layer, "weight", _StoredNarrow())
+            _compute_in_float32(model)
         return AutoProcessor.from_pretrained(self._folder), model
 
     def views(self, example: Example, settings: SearchSettings) -> list[Pixels]:
