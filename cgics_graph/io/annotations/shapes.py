@@ -71,7 +71,10 @@ class Annotation:
     def mask(self, label: str) -> Mask:
         mask = np.zeros(self.size_hw, bool)
         if polygons := self.polygons.get(label):
-            mask |= decode_rle(coco_mask.merge(coco_mask.frPyObjects(polygons, *self.size_hw)))
+            runs = coco_mask.frPyObjects(polygons, *self.size_hw)
+            while len(runs) > 1:  # merging all at once takes quadratic time
+                runs = [coco_mask.merge(runs[i : i + 16]) for i in range(0, len(runs), 16)]
+            mask |= decode_rle(runs[0])
         for paint in self.painters[label]:
             mask |= paint()
         return mask
