@@ -20,7 +20,7 @@ def load_episode(given: Mapping[str, Any], run_id: str) -> Episode:
     if profile is None:
         examples = load_examples(references, label)
     else:
-        profile = profile if isinstance(profile, Profile) else Profile.load(profile)
+        profile = Profile.of(profile)
         target = profile.target(label)
         examples = profile.examples(target)
         counterexamples += profile.counter_photos()

@@ -110,6 +110,10 @@ class Profile(_Record):
         write(Path(path), self.model_dump_json(indent=1))
 
     @classmethod
+    def of(cls, source: "Profile | str | PathLike[str]") -> "Profile":
+        return source if isinstance(source, Profile) else cls.load(source)
+
+    @classmethod
     def load(cls, path: str | PathLike[str]) -> "Profile":
         if not isinstance(path, str | PathLike):
             raise InputError(f"A profile must be a Profile or a path, not {type(path).__name__}.")

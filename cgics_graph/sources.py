@@ -33,7 +33,7 @@ class Source:
         if profile is None:
             targets = load_targets(references, labels)
         else:
-            profile = profile if isinstance(profile, Profile) else Profile.load(profile)
+            profile = Profile.of(profile)
             chosen = [profile.target(label) for label in labels or profile.labels]
             targets = {target.label: profile.examples(target) for target in chosen}
         source = cls(targets, load_concepts(concepts), load_photos(counterexamples), profile)

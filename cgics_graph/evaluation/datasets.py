@@ -138,9 +138,8 @@ def benchmark_episodes(
     folds: Sequence[int] = (),
     shots: int = 1,
     seed: int = 0,
-    most: int | None = None,
 ) -> list[EvalEpisode]:
-    """Episodes of `folds`, or of all, at most `most` a fold. Their binary masks are written under `masks`."""
+    """Episodes of `folds`, or of all. Their binary masks are written under `masks`."""
     if name not in BENCHMARKS:
         raise InputError(unknown("benchmark", name, BENCHMARKS))
     benchmark, episodes = BENCHMARKS[name], []
@@ -161,7 +160,7 @@ def benchmark_episodes(
             raise InputError(f"No class in fold {fold} of {name} has more than {shots} images.")
         rng = random.Random(f"{seed}/{fold}")
         count = benchmark.episodes or sum(map(len, classes.values()))
-        for number, query in enumerate(islice(benchmark.queries(classes, rng), min(count, most or count))):
+        for number, query in enumerate(islice(benchmark.queries(classes, rng), count)):
             references = rng.sample([s for s in classes[query.category] if s is not query], shots)
             fields: dict[str, Any] = dict(zip(("query_image", "query_mask"), saved(query), strict=True))
             blank = EvalEpisode(

@@ -141,7 +141,6 @@ def _run(graph: Any, fitter: Callable[[Any], Any], trial: Trial, key: str, seed:
     except (InputError, RunError) as error:
         return Score(key=key, error=str(error), union=0 if truth is None else int(truth.sum()))
     mask, trace = out["mask"], out["trace"]
-    requests = trace.mllm_requests
     return Score(
         key=key,
         intersection=0 if truth is None else int(np.count_nonzero(mask & truth)),
@@ -149,7 +148,7 @@ def _run(graph: Any, fitter: Callable[[Any], Any], trial: Trial, key: str, seed:
         mask=Region.of(mask),
         presence=trace.outcome.presence,
         seconds=trace.seconds,
-        requests=len(requests),
-        tokens=sum((r.reply.input_tokens or 0) + (r.reply.output_tokens or 0) for r in requests),
+        requests=len(trace.mllm_requests),
+        tokens=trace.mllm_tokens,
         **{name: out[name] for name in ("present", "concept", "score", "degraded")},
     )

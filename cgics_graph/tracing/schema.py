@@ -169,6 +169,10 @@ class Trace(BaseModel):
     def mllm_requests(self) -> list[Request]:
         return [request for search in self.searches for request in search.requests if request.to_mllm]
 
+    @property
+    def mllm_tokens(self) -> int:
+        return sum((r.reply.input_tokens or 0) + (r.reply.output_tokens or 0) for r in self.mllm_requests)
+
     def save(self, path: str | Path) -> None:
         write(Path(path), self.model_dump_json(indent=1))
 

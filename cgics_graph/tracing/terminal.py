@@ -55,7 +55,6 @@ def _settings(trace: Trace) -> dict[str, object]:
 
 
 def _facts(trace: Trace) -> dict[str, object]:
-    requests = trace.mllm_requests
     facts: dict[str, object] = {
         "MLLM": wording.model_name(trace.mllm),
         "segmenter": wording.model_name(trace.segmenter),
@@ -63,8 +62,8 @@ def _facts(trace: Trace) -> dict[str, object]:
         "references": " ".join(f"{r.sha256[:6]}/{r.mask_sha256[:6]}" for r in trace.references),
         "answer": wording.headline(trace),
         "mask": trace.outcome and f"{trace.outcome.area:,} px, {trace.outcome.mask_sha256[:12]}",
-        "requests": len(requests),
-        "tokens": sum((r.reply.input_tokens or 0) + (r.reply.output_tokens or 0) for r in requests),
+        "requests": len(trace.mllm_requests),
+        "tokens": trace.mllm_tokens,
         "exemplars": len(trace.exemplars),
         "seconds": f"{trace.seconds:.1f}",
     }
