@@ -5,6 +5,7 @@ import pickle
 import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -19,12 +20,13 @@ from cgics_graph.segmenters import Prompt, Target, backends, load_segmenter
 from cgics_graph.segmenters.sam3 import segmenter as module
 from cgics_graph.segmenters.sam3 import stock
 from cgics_graph.segmenters.sam3.checkpoint import VOCABULARY
-from cgics_graph.segmenters.sam3.method import Grounding, Sam3Method, stitched
-from cgics_graph.segmenters.sam3.network import match_meta
+from cgics_graph.segmenters.sam3.method import ALL_HEADS, Grounding, Sam3Method, stitched
+from cgics_graph.segmenters.sam3.network import Network, match_meta
 from cgics_graph.settings import SearchSettings, SegmenterSettings
 from cgics_graph.testing import ScriptedProposer, toy_input
 from cgics_graph.testing.sam3 import byte_tokenizer, meta_checkpoint, random_sam3, tiny_config
 from cgics_graph.tracing.schema import Candidate, Exemplar
+from tests.hardware import OneDevice, ReadsAsOnes
 from tests.helpers import BOX
 
 PHOTO = load_photo(toy_input()["query"])
@@ -46,6 +48,18 @@ def test_a_batch_agrees_with_the_stock_forward_pass(dtype, tolerance, boxes):
         errors = stock.agreement(actual, expected)
         assert errors.pop("mask_iou") > 0.95 and max(errors.values()) < tolerance
         assert actual.boxes.dtype == actual.scores.dtype == np.float32
+
+
+def test_no_stage_leaves_a_tensor_behind_on_the_cpu(monkeypatch):
+    monkeypatch.setattr("cgics_graph.segmenters.sam3.network.autocast", lambda *_: nullcontext())
+    model = random_sam3(tiny_config())
+    with OneDevice(), ReadsAsOnes():
+        network = Network(model, torch.device("meta"), torch.float32)
+        image = network.encode(PHOTO.pixels)
+        geometry = network.geometry(image.coarse, [BOX])
+        prompts = [torch.cat([network.text(tokens), geometry]) for tokens in ([1, 2], [1, 2, 3])]
+        answers = network.ground(image, prompts, ALL_HEADS, 0.5)
+    assert image.coarse.is_meta and [len(answer.instances) for answer in answers] == [len(answers[0].scores)] * 2
 
 
 def test_through_the_whole_graph_each_image_is_encoded_once(tiny_sam3, monkeypatch):
