@@ -21,6 +21,11 @@ def shrink(pixels: Pixels, side: int) -> Pixels:
     return resize(pixels, fit_within(pixels.shape, side))
 
 
+def faded(pixels: Pixels, mask: Mask) -> Pixels:
+    """Everything outside the mask, nearly white."""
+    return np.where(mask[..., None], pixels, pixels // 4 + 191)
+
+
 def overlay(pixels: Pixels, mask: Mask, colour: tuple[int, int, int] = COLOURS[0], alpha: float = 0.4) -> Pixels:
     """The photo with the mask, of any resolution, tinted and outlined."""
     inside = resize_mask(mask, pixels.shape[:2]).astype(np.uint8)

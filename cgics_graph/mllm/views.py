@@ -1,8 +1,6 @@
 """How a reference is shown to an MLLM."""
 
-import numpy as np
-
-from cgics_graph.drawing import RED, overlay, resize, shrink
+from cgics_graph.drawing import RED, faded, overlay, resize, shrink
 from cgics_graph.io.references import Example
 from cgics_graph.masks import Mask, Pixels, component_boxes, fit_within, window_of
 from cgics_graph.settings import SearchSettings
@@ -18,9 +16,7 @@ def two_views(example: Example, settings: SearchSettings, side: int = 768) -> li
 
 def faded_crop(example: Example, settings: SearchSettings) -> Pixels:
     """One picture for a small model, which would describe a red tint or the scene, given the chance."""
-    pixels, mask = _close_up(example, settings)
-    faded = np.where(mask[..., None], pixels, pixels // 4 + 191)
-    return shrink(faded, 512)
+    return shrink(faded(*_close_up(example, settings)), 512)
 
 
 def _close_up(example: Example, settings: SearchSettings) -> tuple[Pixels, Mask]:

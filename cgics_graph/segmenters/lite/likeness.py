@@ -24,22 +24,33 @@ class Evidence(NamedTuple):
     area: float
 
 
-def evidence(patches: Tensor, labels: np.ndarray) -> Evidence:
-    flat, weights = patches.flatten(0, 1), torch.tensor(labels).flatten()
-    return Evidence(flat.T @ flat, weights @ flat, float(weights.sum()))
+def _evidence(patches: Tensor, labels: np.ndarray, weight: float = 1) -> Evidence:
+    flat, weights = patches.flatten(0, 1), torch.tensor(labels).flatten() * weight
+    return Evidence(flat.T @ flat * weight, weights @ flat, float(weights.sum()))
 
 
-def marked(patches: Tensor, mask: Mask | None) -> Evidence:
+def marked(patches: Tensor, mask: Mask | None, weight: float = 1) -> Evidence:
     """A reference, or with no mask a counter-example. A target smaller than a patch still counts in full."""
     if mask is None:
-        return evidence(patches, np.zeros(patches.shape[:2], np.float32))
+        return _evidence(patches, np.zeros(patches.shape[:2], np.float32))
     share = coverage(mask, (patches.shape[0], patches.shape[1]))
-    return evidence(patches, share / share.max())
+    return _evidence(patches, share / share.max(), weight)
 
 
-def neighbours(patches: Tensor) -> Tensor:
+def guessed(patches: Tensor, probability: np.ndarray) -> Evidence:
+    size_wh = (patches.shape[1], patches.shape[0])
+    return _evidence(patches, cv2.resize(probability, size_wh, interpolation=cv2.INTER_AREA))
+
+
+def total(seen: Sequence[Evidence]) -> Evidence:
+    grams, targets, areas = zip(*seen, strict=True)
+    return Evidence(torch.stack(grams).sum(0), torch.stack(targets).sum(0), sum(areas))
+
+
+def smoothed(patches: Tensor) -> Tensor:
+    """Each patch averaged with those like it, so that an object responds as a whole."""
     flat = patches.flatten(0, 1)
-    return (flat @ flat.T).mul_(SHARPNESS).softmax(1)
+    return (flat @ flat.T).mul_(SHARPNESS).softmax(1) @ flat
 
 
 class Likeness(NamedTuple):
@@ -51,11 +62,11 @@ class Likeness(NamedTuple):
     """The mean patch of the warm area."""
 
 
-def likeness(patches: Tensor, smoothing: Tensor, seen: Sequence[Evidence]) -> Likeness:
+def likeness(patches: Tensor, smooth: Tensor, seen: Sequence[Evidence]) -> Likeness:
     flat = patches.flatten(0, 1)
-    gram, target = (torch.stack(sums).sum(0) for sums in list(zip(*seen, strict=True))[:2])
+    gram, target, area = total(seen)
     weights = torch.linalg.solve(gram + RIDGE * torch.eye(len(gram)), target)
-    response = smoothing @ (flat @ weights) * sum(e.area for e in seen) / (target @ weights)
+    response = smooth @ weights * area / (target @ weights)
     strength = max(float(response.max()), 1e-3)
     heat = response / strength
     look = functional.normalize((heat - 0.5).clamp(min=0) @ flat, dim=0)

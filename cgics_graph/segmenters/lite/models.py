@@ -86,9 +86,9 @@ class Features(_ImageModel):
 
         super().__init__(load_model(Dinov2Model, folder), device, dtype)
 
-    def __call__(self, pixels: Pixels) -> Tensor:
+    def __call__(self, pixels: Pixels, cells: int = CELLS) -> Tensor:
         """Rows x columns of unit vectors, on the CPU."""
-        height, width = grid_size(pixels, self.CELLS, 14)
+        height, width = grid_size(pixels, cells, 14)
         with autocast(self._device, self._dtype):
             tokens = self._model(self._input(pixels, (height, width), Image.Resampling.BICUBIC)).last_hidden_state
         return functional.normalize(tokens[0, 1:].float(), dim=1).view(height // 14, width // 14, -1).cpu()

@@ -1,0 +1,65 @@
+"""Closer looks: at a reference's target, and at a small find in the query."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from PIL import Image
+
+from cgics_graph.drawing import faded
+from cgics_graph.io.images import Photo
+from cgics_graph.masks import Mask, Pixels, box_of, window_of
+from cgics_graph.segmenters.lite.likeness import SIDE
+
+SMALL = 0.45  # a window of at most this share of the query is worth a look of its own
+ZOOM = 4  # at most
+
+
+class View(NamedTuple):
+    pixels: Pixels
+    mask: Mask
+    cells: int
+    weight: float
+    """Against the whole reference's 1."""
+
+
+def reference_views(pixels: Pixels, mask: Mask) -> Iterator[View]:
+    """The target alone, mirrored and upside down: what it looks like whatever its size, setting and pose."""
+    box = box_of(mask)
+    for axis, margin, cells, weight in ((1, 1.6, 20, 0.3), (0, 1.8, 14, 0.4)):
+        window = window_of(box, mask.shape, margin, min_side=48)
+        yield View(np.flip(faded(pixels[window], mask[window]), axis), np.flip(mask[window], axis), cells, weight)
+
+
+@dataclass(frozen=True)
+class Zoom:
+    """A window on the query's maps."""
+
+    CELLS = 24
+    rows: slice
+    columns: slice
+
+    @classmethod
+    def around(cls, found: Mask) -> "Zoom | None":
+        window = window_of(box_of(found), found.shape, 1.6, min_side=SIDE // ZOOM)
+        return cls(*window) if found[window].size <= SMALL * found.size else None
+
+    def photo(self, query: Photo) -> Photo:
+        image = Image.fromarray(query.pixels)
+        x, y = image.width / SIDE, image.height / SIDE
+        box = (self.columns.start * x, self.rows.start * y, self.columns.stop * x, self.rows.stop * y)
+        width, height = box[2] - box[0], box[3] - box[1]
+        size_wh = [math.ceil(ZOOM * SIDE * side / max(width, height)) for side in (width, height)]
+        return Photo.of(np.asarray(image.resize(size_wh, Image.Resampling.BICUBIC, box)))
+
+    def enlarged(self, whole: np.ndarray) -> np.ndarray:
+        return cv2.resize(whole[self.rows, self.columns], (SIDE, SIDE))
+
+    def put_back(self, logits: np.ndarray) -> np.ndarray:
+        whole = np.full((ZOOM * SIDE,) * 2, -32, np.float32)
+        part = whole[tuple(slice(ZOOM * span.start, ZOOM * span.stop) for span in (self.rows, self.columns))]
+        part[:] = cv2.resize(logits, part.shape[::-1])
+        return whole
