@@ -13,6 +13,7 @@ from cgics_graph.masks import Box, Logits, box_of, coverage, window_of
 from cgics_graph.segmenters.base import Answer, Prompt, Segmenter, Target
 from cgics_graph.segmenters.lite import fusion, likeness, models
 from cgics_graph.segmenters.lite.closeups import Zoom
+from cgics_graph.segmenters.lite.edges import on_edges
 from cgics_graph.segmenters.lite.likeness import SIDE
 from cgics_graph.segmenters.lite.perception import Perception
 from cgics_graph.segmenters.lite.proposals import Proposal, as_instances, at, from_heat, pick
@@ -92,7 +93,7 @@ class LiteSegmenter(Segmenter):
         )
         picked, quality = pick(proposals, probability)
         instances = self._redrawn(query, target, picked, probability) or as_instances(picked, probability)
-        return Answer(presence, instances, quality=quality, used_concept=faithful > 0)
+        return Answer(presence, on_edges(query.pixels, instances), quality=quality, used_concept=faithful > 0)
 
     def _outlines(self, photo: Photo, chosen: np.ndarray, named: np.ndarray) -> Iterator[Proposal]:
         found = self._see.detections(photo)
