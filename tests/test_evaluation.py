@@ -75,6 +75,16 @@ def test_every_protocol_runs_and_resumes(episodes):
         run(None, rounds=1)
 
 
+def test_a_new_recipe_is_scored_again_and_the_old_trials_are_kept(episodes):
+    def trials_after(recipe):
+        segmenter, proposer = dog_segmenter(), ScriptedProposer(["dog"])
+        segmenter.info = segmenter.info.model_copy(update={"recipe": recipe})
+        evaluate(episodes, Path("out"), Settings(), proposer=proposer, segmenter=segmenter)
+        return len(Path("out/trials.jsonl").read_text().splitlines())
+
+    assert [trials_after(recipe) / len(episodes) for recipe in (1, 2, 2, 1)] == [1, 2, 2, 2]
+
+
 @pytest.mark.parametrize(("group", "name"), [(group, name) for group in GROUPS for name in GROUPS[group]])
 def test_each_corruption_changes_the_reference_repeatably(group, name):
     image, mask = toy_input()["references"][0].values()

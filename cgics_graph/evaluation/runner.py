@@ -73,7 +73,7 @@ def evaluate(
         graph = build_graph(settings, proposer=proposer, segmenter=segmenter)
         fitter = partial(fit, settings=settings, proposer=proposer, segmenter=segmenter)
         scores = {score.key: score for score in read_lines(out / "trials.jsonl", Score) if not score.error}
-        keys = _keys([trial for _, trial in plan])
+        keys = _keys([trial for _, trial in plan], segmenter.info.recipe)
         # An episode's trials run together, and so do a category's, which keeps their encodings in the cache.
         order = {episode.id: position for position, episode in enumerate(episodes)}
         for done, (_, trial) in enumerate(sorted(plan, key=lambda item: order[item[1].episode.id]), 1):
@@ -101,12 +101,14 @@ def _one_each_query(episodes: Sequence[EvalEpisode]) -> list[EvalEpisode]:
     return list({(e.source, e.category, e.query_image): e for e in reversed(episodes)}.values())[::-1]
 
 
-def _keys(trials: Sequence[Trial]) -> dict[str, str]:
-    """Keys that cover the files' contents, so that an edited photo or mask is scored again."""
+def _keys(trials: Sequence[Trial], recipe: int) -> dict[str, str]:
+    """Keys that cover the files' contents and the segmenter's recipe: a change to either is scored again."""
     files = {t.key: [t.episode.query_image, t.episode.query_mask, *(f for s in t.shots for f in s)] for t in trials}
     sums = {name: zlib.crc32(read_bytes(Path(name))) for name in {n for names in files.values() for n in names if n}}
+    suffix = f" recipe {recipe}" if recipe > 1 else ""
     return {
-        t.key: repr((t.episode.id, t.variant, t.corruption, [sums.get(n or "") for n in files[t.key]])) for t in trials
+        t.key: repr((t.episode.id, t.variant, t.corruption, [sums.get(n or "") for n in files[t.key]])) + suffix
+        for t in trials
     }
 
 

@@ -33,7 +33,9 @@ class LiteSegmenter(Segmenter):
         dtype = pick_dtype(settings.dtype, device)
         self.cache = ByteCache(CACHE_MB if settings.cache_mb is None else settings.cache_mb)
         self._see = Perception(device, dtype, self.cache)
-        self.info = ModelInfo(backend="lite", models=self._see.versions, device=str(device), dtype=dtype_name(dtype))
+        self.info = ModelInfo(
+            backend="lite", models=self._see.versions, recipe=2, device=str(device), dtype=dtype_name(dtype)
+        )
 
     @exclusive
     def encode(self, photo: Photo) -> None:
