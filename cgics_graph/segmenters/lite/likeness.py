@@ -62,11 +62,16 @@ class Likeness(NamedTuple):
     """The mean patch of the warm area."""
 
 
-def likeness(patches: Tensor, smooth: Tensor, seen: Sequence[Evidence]) -> Likeness:
-    flat = patches.flatten(0, 1)
-    gram, target, area = total(seen)
-    weights = torch.linalg.solve(gram + RIDGE * torch.eye(len(gram)), target)
-    response = smooth @ weights * area / (target @ weights)
+def likeness(patches: Tensor, smooth: Tensor, references: Sequence[Evidence], shared: Sequence[Evidence]) -> Likeness:
+    """Each reference has its own regression, and counts by how well it matches, so an odd one misleads little."""
+    flat, responses = patches.flatten(0, 1), []
+    for reference in references:
+        gram, target, area = total([reference, *shared])
+        weights = torch.linalg.solve(gram + RIDGE * torch.eye(len(gram)), target)
+        responses.append(smooth @ weights * area / (target @ weights))
+    each = torch.stack(responses)
+    say = each.amax(1).clamp(min=1e-3)
+    response = say @ each / say.sum()
     strength = max(float(response.max()), 1e-3)
     heat = response / strength
     look = functional.normalize((heat - 0.5).clamp(min=0) @ flat, dim=0)
@@ -74,8 +79,8 @@ def likeness(patches: Tensor, smooth: Tensor, seen: Sequence[Evidence]) -> Liken
 
 
 def resemblance(look: Tensor, references: Sequence[Evidence], counter_patches: Sequence[Tensor]) -> float:
-    """The cosine with the references' targets, less the margin by which a counter-example comes closer."""
-    own = float(np.mean([float(look @ functional.normalize(e.target, dim=0)) for e in references]))
+    """The cosine with the nearest reference's target, less the margin by which a counter-example comes closer."""
+    own = max(float(look @ functional.normalize(e.target, dim=0)) for e in references)
     rival = max((float((patches @ look).max()) for patches in counter_patches), default=0)
     return own - 2 * max(0, rival - own)
 

@@ -49,12 +49,12 @@ class Perception:
 
     def likeness(self, query: Photo, target: Target, guess: np.ndarray | None = None, cells: int = CELLS) -> Likeness:
         """`guess`, a probability for each pixel, makes the query one more example."""
-        seen = [*map(self._example, target.examples), *map(self._counterexample, target.counterexamples)]
+        shared = [self._counterexample(photo) for photo in target.counterexamples]
         patches = self._patches(query, cells)
         if guess is not None:
-            seen.append(likeness.guessed(patches, guess))
+            shared.append(likeness.guessed(patches, guess))
         smoothed = self._cache.get_or_make(("smoothed", query.key, cells), lambda: likeness.smoothed(patches))
-        return likeness.likeness(patches, smoothed, seen)
+        return likeness.likeness(patches, smoothed, [self._example(e) for e in target.examples], shared)
 
     def resemblance(self, found: Likeness, target: Target) -> float:
         references = [self._example(example) for example in target.examples]
