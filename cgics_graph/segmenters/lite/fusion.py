@@ -45,7 +45,8 @@ def belief(
     # The name counts most where likeness has missed its whole class.
     by_name = (4.8 - 2.65 * class_heat.get(concept_class, 0)) * named
     first = _sigmoid(3.25 * heat + 5.9 * _snapped(heat, proposals) + by_name + 2.8 * alike - 0.75 * other - 6.55)
-    return _sigmoid(3.65 * heat + 6.1 * _snapped(relearn(first), proposals) + 2.05 * named - 6.45)
+    second = _sigmoid(3.65 * heat + 6.1 * _snapped(relearn(first), proposals) + 2.05 * named - 6.45)
+    return (first + second) / 2
 
 
 def closer_belief(heat: np.ndarray, proposals: Sequence[Proposal], guess: np.ndarray) -> np.ndarray:
