@@ -50,6 +50,14 @@ def test_a_batch_agrees_with_the_stock_forward_pass(dtype, tolerance, boxes):
         assert actual.boxes.dtype == actual.scores.dtype == np.float32
 
 
+@pytest.mark.skipif(not shutil.which("g++"), reason="torch.compile needs a C++ compiler")
+def test_the_compiled_encoder_agrees():
+    settings = SegmenterSettings(device="cpu", dtype="float32", compile=True)
+    compiled = module.Sam3Segmenter(random_sam3(tiny_config()), byte_tokenizer(), settings)
+    errors = stock.agreement(*(ours.ground(PHOTO, ["cat"], [BOX])[0] for ours in (compiled, tiny())))
+    assert errors.pop("mask_iou") > 0.99 and max(errors.values()) < 1e-4
+
+
 def test_no_stage_leaves_a_tensor_behind_on_the_cpu(monkeypatch):
     monkeypatch.setattr("cgics_graph.segmenters.sam3.network.autocast", lambda *_: nullcontext())
     model = random_sam3(tiny_config())

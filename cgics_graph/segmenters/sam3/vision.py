@@ -37,7 +37,7 @@ class ImageEncoder:
         cos, sin = layer.rotary_emb(layer.position_ids, layer.position_ids)
         pairs = torch.stack([cos[0, :, ::2], sin[0, :, ::2]], -1).flatten(1)
         pairs = pairs if layer.window_size else self._windows(pairs).flatten(0, 1)
-        return torch.view_as_complex(pairs.reshape(len(pairs), 1, -1, 2))
+        return pairs.reshape(len(pairs), 1, -1, 2)
 
     def __call__(self, image: Tensor) -> list[Tensor]:
         """The three pyramid levels, finest first."""
@@ -58,13 +58,20 @@ def _layer(layer: Any, tokens: Tensor, turn: Tensor, step: int) -> None:
         part += layer.mlp.fc2(torch.ops.aten.gelu_(layer.mlp.fc1(layer.layer_norm2(part))))
 
 
+def _complex_product(a: Tensor, b: Tensor) -> Tensor:
+    """Of real and imaginary parts on the last axis. The compiler cannot fuse complex kernels; eager mode needs them."""
+    if not torch.compiler.is_compiling():
+        return torch.view_as_real(torch.view_as_complex(a) * torch.view_as_complex(b))
+    (x, y), (cos, sin) = a.unbind(-1), b.unbind(-1)
+    return torch.stack([x * cos - y * sin, x * sin + y * cos], -1)
+
+
 def _attend(attention: Any, tokens: Tensor, turn: Tensor) -> Tensor:
     tokens = tokens.to(attention.q_proj.weight.dtype)
     shape = (*tokens.shape[:2], attention.num_attention_heads, -1)
 
     def rotated(heads: Tensor) -> Tensor:
-        pairs = torch.view_as_complex(heads.float().view(*shape, 2))
-        return torch.view_as_real(pairs * turn).view(shape).to(tokens.dtype).transpose(1, 2)
+        return _complex_product(heads.float().view(*shape, 2), turn).view(shape).to(tokens.dtype).transpose(1, 2)
 
     query, key = rotated(attention.q_proj(tokens)), rotated(attention.k_proj(tokens))
     mixed = functional.scaled_dot_product_attention(query, key, attention.v_proj(tokens).view(shape).transpose(1, 2))
