@@ -79,11 +79,12 @@ def test_a_large_or_scattered_find_gets_no_close_up():
     assert Zoom.around(block(10, 10, 90, 90)) is None is Zoom.around(block(0, 0, 5, 5) | block(120, 120, 5, 5))
 
 
-@pytest.mark.parametrize("place", [(0, 0, 1, 1), (199, 199, 1, 1), (30, 60, 100, 20), (0, 0, 200, 200)])
+@pytest.mark.parametrize("place", [(0, 0, 15, 15), (185, 185, 15, 15), (30, 60, 100, 20), (0, 0, 200, 200)])
 def test_a_reference_view_keeps_the_whole_target_under_its_mask(place):
     mask = block(*place, side=200)
     mask[place[0], place[1] + 1 :] = False  # so that a flip shows
-    for view in reference_views(np.zeros((200, 200, 3), np.uint8), mask):
+    mirrored, upside_down = reference_views(np.zeros((200, 200, 3), np.uint8), mask)
+    for view in (mirrored, upside_down):
         assert view.mask.sum() == mask.sum() and ((view.pixels[..., 0] == 0) == view.mask).all()
 
 

@@ -56,13 +56,33 @@ def test_exemplars_find_what_the_detector_has_no_name_for_at_any_size():
     assert iou(large["mask"][5::10, 5::10], small["mask"]) > 0.6
 
 
-def test_a_mask_of_a_few_pixels_works():
+@pytest.mark.parametrize("side", [2, 6, 14])
+def test_a_mask_of_a_few_pixels_works(side):
     mask = np.zeros((512, 512), bool)
-    mask[100:102, 200:202] = True
+    mask[100 : 100 + side, 200 : 200 + side] = True
     out = graph.invoke(
         {"references": [{"image": data.astronaut(), "mask": mask}], "query": data.astronaut()}, context=LITE
     )
     assert out["present"] and out["mask"][90:112, 190:212].any()
+
+
+def test_a_small_find_is_drawn_as_it_would_be_from_close_up():
+    given, scene = {"references": PERSON, "concepts": ["person"]}, Image.fromarray(data.grass()).resize((2048, 2048))
+    near = graph.invoke(given | {"query": data.camera()}, context=LITE)["mask"]
+    scene.paste(Image.fromarray(data.camera()), (1200, 300))
+    far = graph.invoke(given | {"query": scene}, context=LITE)["mask"]
+    expected = np.zeros_like(far)
+    expected[300:812, 1200:1712] = near
+    assert iou(far, expected) > 0.9
+
+
+@pytest.mark.parametrize("size_wh", [(1, 1), (3000, 2), (9, 700)])
+def test_slivers_work_on_either_side(size_wh):
+    sliver, mask = Image.fromarray(data.astronaut()).resize(size_wh), np.zeros(size_wh[::-1], bool)
+    mask[:1, :1] = True
+    given = {"references": [{"image": sliver, "mask": mask}], "query": sliver, "concepts": ["person"]}
+    out = graph.invoke(given, context=LITE | {"search": {"absence": False}})
+    assert out["mask"].shape == mask.shape and 0 <= out["score"] <= 1
 
 
 def test_cached_models_load_without_the_network(monkeypatch):

@@ -15,6 +15,8 @@ from cgics_graph.masks import Mask, Pixels, box_of, window_of
 from cgics_graph.segmenters.lite.likeness import SIDE
 
 SMALL = 0.45  # a window of at most this share of the query is worth a look of its own
+# Shares of the reference between which close-ups fade in. Cut out, a speck is only a dot, like every other dot.
+SPECK = (0.002, 0.006)
 ZOOM = 4  # at most
 
 
@@ -28,10 +30,14 @@ class View(NamedTuple):
 
 def reference_views(pixels: Pixels, mask: Mask) -> Iterator[View]:
     """The target alone, mirrored and upside down: what it looks like whatever its size, setting and pose."""
+    worth = float(np.interp(np.count_nonzero(mask) / mask.size, SPECK, (0, 1)))
+    if not worth:
+        return
     box = box_of(mask)
     for axis, margin, cells, weight in ((1, 1.6, 20, 0.3), (0, 1.8, 14, 0.4)):
         window = window_of(box, mask.shape, margin, min_side=48)
-        yield View(np.flip(faded(pixels[window], mask[window]), axis), np.flip(mask[window], axis), cells, weight)
+        alone = faded(pixels[window], mask[window])
+        yield View(np.flip(alone, axis), np.flip(mask[window], axis), cells, weight * worth)
 
 
 @dataclass(frozen=True)
