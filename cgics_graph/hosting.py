@@ -21,22 +21,33 @@ from cgics_graph.state import Input, Output
 # The settings' bounds keep a search under 60 steps. Threads here mostly wait for the MLLM.
 LIMITS: RunnableConfig = {"recursion_limit": 100, "max_concurrency": 32}
 _INPUTS = list(Input.__annotations__)
+Work = Callable[[Any, Run], dict[str, Any]]
 
 
-def as_node(work: Callable[[Any, Run], dict[str, Any]]) -> Any:
-    """A node that is timed, and whose errors carry the trace so far."""
+def as_node(work: Work, first: bool = False) -> Any:
+    """A node that is timed, and whose errors carry the trace so far.
+
+    The `first` node's state stays out of the trace, since it may be a reused thread's last run.
+    """
 
     def node(state: Any, runtime: Runtime[Run]) -> dict[str, Any]:
         run = runtime.context
-        if work.__name__ == "search":
-            run.emit = runtime.stream_writer  # the outer graph's, so events show without `subgraphs=True`
-            return work(state, run)
         with run.step(work.__name__):
-            if work.__name__ != "prepare":  # there, the state may be a reused thread's last run
+            if not first:
                 run.note(state)
             update = work(state, run)
             run.note(update)
             return update
+
+    return node
+
+
+def as_subgraph_node(work: Work) -> Any:
+    """A node whose inner nodes write to the outer graph's stream, so events show without `subgraphs=True`."""
+
+    def node(state: Any, runtime: Runtime[Run]) -> dict[str, Any]:
+        runtime.context.emit = runtime.stream_writer
+        return work(state, runtime.context)
 
     return node
 

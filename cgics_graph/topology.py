@@ -12,7 +12,7 @@ from langgraph.graph import END, START, StateGraph
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Checkpointer, Send
 
-from cgics_graph.hosting import CgicsGraph, as_node
+from cgics_graph.hosting import CgicsGraph, as_node, as_subgraph_node
 from cgics_graph.mllm.base import Proposer
 from cgics_graph.nodes.expand import expand
 from cgics_graph.nodes.joint_prompt import joint_prompt
@@ -74,8 +74,9 @@ def build_graph(
         return {"searches": {branch["reference"]: loop.invoke(search_start(branch, run))["tree"]}}
 
     builder = StateGraph(State, input_schema=Input, output_schema=Output)
-    builder.add_node("search", as_node(search))
-    for node in (prepare, stitch, select, joint_prompt):
+    builder.add_node("prepare", as_node(prepare, first=True))
+    builder.add_node("search", as_subgraph_node(search))
+    for node in (stitch, select, joint_prompt):
         builder.add_node(node.__name__, as_node(node))
     builder.add_edge(START, "prepare")
     builder.add_conditional_edges("prepare", _each_reference, ["search", "stitch"])
