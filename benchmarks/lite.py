@@ -94,12 +94,14 @@ def stock(query: bytes) -> dict[str, float]:
 def main() -> None:
     man = data.camera()
     small, seconds = jpeg(man), {}
+    far = np.pad(man, ((200, 824), (900, 124)), "edge")  # which earns a close-up
     seconds["load lite"] = timed(load_segmenter, SETTINGS.segmenter, empty=False)
     seconds["cold invoke, loading the MLLM"] = timed(episode, small)
     seconds["invoke"] = min(timed(episode, small) for _ in range(2))
     seconds["invoke, same input again"] = timed(episode, small, empty=False)
     for name, size in (("thumbnail", (96, 72)), ("12 MP", (4000, 3000)), ("50 MP", (8160, 6120))):
         seconds[f"invoke, {name} query"] = timed(episode, jpeg(man, size))
+    seconds["invoke, small target"] = timed(episode, jpeg(far))
     for count in (5, 20):
         seconds[f"invoke, {count} references"] = timed(episode, small, count)
     pieces = Image.new("L", (512, 512))
@@ -118,6 +120,7 @@ def main() -> None:
     ]
     first, (present, *absent, large) = folder([PERSON], [*photos, jpeg(man[:, ::-1], (4000, 3000))])
     seconds |= {"folder, first photo": first, "further, target present": present, "further, 12 MP": large}
+    seconds["further, small target"] = folder([PERSON], [small, jpeg(far)])[1][0]
     seconds["further, target absent"] = float(np.mean(absent))
     seconds["further, three classes"] = float(np.mean(folder([PERSON, CUP, CAT], photos)[1]))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
@@ -127,6 +130,7 @@ def main() -> None:
         "12_mp_over_small": seconds["invoke, 12 MP query"] / seconds["invoke"],
         "12_mp_over_small_in_a_folder": large / present,
         "further_over_first_present": present / first,
+        "further_over_first_small": seconds["further, small target"] / first,
         "further_over_first_absent": seconds["further, target absent"] / first,
         "three_classes_over_one": seconds["further, three classes"] / np.mean([present, *absent]),
     }
