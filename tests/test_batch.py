@@ -144,7 +144,9 @@ def test_a_job_killed_three_times_ends_as_an_unbroken_one_does():
     program = [
         sys.executable,
         "-c",
-        f"import sys; sys.path.insert(0, {str(ROOT)!r}); from tests.test_batch import job; job()",
+        # A shell's background jobs inherit an ignored SIGINT.
+        "import signal, sys; signal.signal(signal.SIGINT, signal.default_int_handler); "
+        f"sys.path.insert(0, {str(ROOT)!r}); from tests.test_batch import job; job()",
     ]
     journal = OUT / "results.jsonl"
     for count, kill in ((3, signal.SIGKILL), (15, signal.SIGINT), (30, signal.SIGKILL)):
