@@ -41,7 +41,7 @@ def belief(
     named = _painted((p, p.named) for p, _ in detected) * (faithful / max(qm, 0.3))
     # Failing a good name, a class that is warm somewhere in the query stands in for one.
     alike = _painted((p, p.sure * class_heat[p.kind]) for p, _ in detected) * (1 - faithful * qm)
-    other = _painted((p, p.sure**2 * (1 - warmth)) for p, warmth in detected if p.kind != concept_class or not faithful)
+    other = _painted((p, p.sure**2 * (1 - warmth)) for p, warmth in detected if p.kind != concept_class)
     # The name counts most where likeness has missed its whole class.
     by_name = (4.8 - 2.65 * class_heat.get(concept_class, 0)) * named
     first = _sigmoid(3.25 * heat + 5.9 * _snapped(heat, proposals) + by_name + 2.8 * alike - 0.75 * other - 6.55)
