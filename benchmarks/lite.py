@@ -15,12 +15,13 @@ import transformers as hf
 from PIL import Image, ImageDraw
 from skimage import data
 
-from cgics_graph import Settings, build_graph, fit, hub
+from cgics_graph import Settings, build_graph, fit
 from cgics_graph.batch.labelling import Labeller
 from cgics_graph.batch.records import Result
 from cgics_graph.cli.demo import ASTRONAUT_BOX
 from cgics_graph.mllm import load_proposer
 from cgics_graph.mllm.embedded import MODEL
+from cgics_graph.models import hub
 from cgics_graph.segmenters import load_segmenter
 from cgics_graph.segmenters.lite import models
 

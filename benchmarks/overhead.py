@@ -29,10 +29,10 @@ from cgics_graph.batch.labelling import Labeller
 from cgics_graph.batch.review import write_review
 from cgics_graph.io.images import load_photo
 from cgics_graph.io.references import load_examples
-from cgics_graph.sources import Source
+from cgics_graph.pages.trace import trace_page
+from cgics_graph.profiles.sources import Source
 from cgics_graph.testing import ScriptedProposer, ScriptedSegmenter, toy_input
 from cgics_graph.tracing import terminal
-from cgics_graph.tracing.html import trace_page
 from cgics_graph.tracing.replay import replay
 
 seconds: dict[str, float] = {}

@@ -19,16 +19,16 @@ from skimage import data
 from torch.nn import functional
 
 from cgics_graph import Settings, build_graph
-from cgics_graph.compute import dtype_name, pick_device, pick_dtype
 from cgics_graph.io.images import load_photo
 from cgics_graph.io.references import load_examples
 from cgics_graph.masks import iou
+from cgics_graph.method.records import Exemplar
+from cgics_graph.models.compute import dtype_name, pick_device, pick_dtype
 from cgics_graph.segmenters.sam3.method import ALL_HEADS, stitched
 from cgics_graph.segmenters.sam3.segmenter import Sam3Segmenter
 from cgics_graph.segmenters.sam3.stock import agreement, stock_encode, stock_ground
 from cgics_graph.testing import ScriptedProposer
 from cgics_graph.testing.sam3 import byte_tokenizer, random_sam3, tiny_config
-from cgics_graph.tracing.schema import Exemplar
 
 Batch = dict[str, tuple[float, float]]
 BOXES = [(0.1, 0.1, 0.5, 0.8), (0.55, 0.2, 0.9, 0.7)]

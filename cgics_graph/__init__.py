@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 from cgics_graph.errors import CgicsError
 
 if TYPE_CHECKING:
-    from cgics_graph.fitting import fit
-    from cgics_graph.profile import Profile
+    from cgics_graph.profiles.fitting import fit
+    from cgics_graph.profiles.profile import Profile
     from cgics_graph.settings import Settings
     from cgics_graph.topology import build_graph, graph
     from cgics_graph.tracing.schema import Trace
@@ -15,11 +15,11 @@ if TYPE_CHECKING:
 __all__ = ["CgicsError", "Profile", "Settings", "Trace", "build_graph", "fit", "graph"]
 
 _HOMES = {
-    "Profile": "profile",
+    "Profile": "profiles.profile",
     "Settings": "settings",
     "Trace": "tracing.schema",
     "build_graph": "topology",
-    "fit": "fitting",
+    "fit": "profiles.fitting",
     "graph": "topology",
 }
 

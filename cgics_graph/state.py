@@ -8,7 +8,8 @@ from typing_extensions import TypedDict
 from cgics_graph.io.images import Photo
 from cgics_graph.io.references import Example, Reference
 from cgics_graph.masks import Instance
-from cgics_graph.tracing.schema import Ask, Exemplar, Request, Search, Selection, Trace
+from cgics_graph.method.records import Ask, Exemplar, Request, Search, Selection
+from cgics_graph.tracing.schema import Trace
 
 
 class Input(TypedDict):

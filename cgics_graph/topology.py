@@ -12,7 +12,8 @@ from langgraph.graph import END, START, StateGraph
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Checkpointer, Send
 
-from cgics_graph.hosting import CgicsGraph, as_node, as_subgraph_node
+from cgics_graph.method.records import Search
+from cgics_graph.method.search import first_asks
 from cgics_graph.mllm.base import Proposer
 from cgics_graph.nodes.expand import expand
 from cgics_graph.nodes.joint_prompt import joint_prompt
@@ -21,12 +22,11 @@ from cgics_graph.nodes.prune import prune
 from cgics_graph.nodes.score import score
 from cgics_graph.nodes.select import select
 from cgics_graph.nodes.stitch import stitch
-from cgics_graph.run import Run
-from cgics_graph.search import first_asks
+from cgics_graph.runtime.hosting import CgicsGraph, as_node, as_subgraph_node
+from cgics_graph.runtime.run import Run
 from cgics_graph.segmenters.base import Segmenter
 from cgics_graph.settings import Settings
 from cgics_graph.state import Branch, Expansion, Input, Output, SearchState, State
-from cgics_graph.tracing.schema import Search
 
 
 def _each_reference(state: State) -> list[Send]:

@@ -18,8 +18,8 @@ from cgics_graph.batch.job import label_photos
 from cgics_graph.batch.workers import dask_client
 from cgics_graph.errors import InputError, OutputError
 from cgics_graph.io.files import locked
+from cgics_graph.profiles.sources import Source
 from cgics_graph.segmenters import Answer
-from cgics_graph.sources import Source
 from cgics_graph.testing import ScriptedProposer, ScriptedSegmenter, toy_input
 from tests.conftest import ROOT
 from tests.helpers import dog_segmenter, toy_photos

@@ -16,8 +16,8 @@ from langgraph.types import Command
 from PIL import Image
 
 from cgics_graph import build_graph, graph
-from cgics_graph.drawing import data_url, encode
 from cgics_graph.errors import SettingsError
+from cgics_graph.io.drawing import data_url, encode
 from cgics_graph.testing import ScriptedProposer, ScriptedSegmenter, toy_input
 from tests.conftest import ROOT
 from tests.helpers import dog_graph, dog_segmenter, toy_files

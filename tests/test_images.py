@@ -15,8 +15,8 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from PIL import Image, ImageOps
 from skimage import data
 
-from cgics_graph.drawing import data_url, encode
 from cgics_graph.errors import InputError
+from cgics_graph.io.drawing import data_url, encode
 from cgics_graph.io.images import load_photo
 from cgics_graph.io.references import load_examples, load_targets
 from cgics_graph.masks import Region, component_boxes, iou

@@ -12,7 +12,8 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from cgics_graph import Settings, run
+from cgics_graph import Settings
+from cgics_graph.runtime import run
 from cgics_graph.testing import ScriptedProposer
 from tests.conftest import ROOT
 from tests.helpers import dog_segmenter, toy_files
@@ -20,7 +21,7 @@ from tests.mock_server import says
 
 PACKAGE = ROOT / "cgics_graph"
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-USERS = ("batch", "evaluation", "cli", "agents", "testing", "diagnosis", "__main__")
+USERS = ("batch", "evaluation", "cli", "agents", "testing", "__main__")
 
 
 def imports(path):
@@ -39,8 +40,8 @@ def test_dependencies_point_one_way():
         assert part in USERS or not ours & set(USERS), path
         assert part == "testing" or "testing" not in ours, path
         if part in ("io", "mllm", "segmenters", "prompts", "tracing"):
-            assert not ours & {"nodes", "run", "state", "topology", "hosting", "fitting"}, path
-        if part in ("nodes", "search"):
+            assert not ours & {"nodes", "runtime", "state", "topology", "profiles"}, path
+        if part in ("nodes", "method"):
             assert not theirs & {"torch", "transformers", "openai", "httpx2", "pathlib", "os"}, path
 
 

@@ -12,15 +12,16 @@ import pytest
 from PIL import Image
 from skimage import data
 
-from cgics_graph import Settings, Trace, fit, graph, hub
+from cgics_graph import Settings, Trace, fit, graph
 from cgics_graph.cli.demo import ASTRONAUT_BOX
 from cgics_graph.errors import EndpointError
 from cgics_graph.io.references import load_examples
 from cgics_graph.masks import iou
+from cgics_graph.method.records import Ask
 from cgics_graph.mllm import load_proposer
+from cgics_graph.models import hub
 from cgics_graph.segmenters import load_segmenter
 from cgics_graph.segmenters.lite.segmenter import LiteSegmenter
-from cgics_graph.tracing.schema import Ask
 
 pytestmark = pytest.mark.weights
 LITE = {"segmenter": {"backend": "lite"}}

@@ -12,10 +12,12 @@ import numpy as np
 import pytest
 import torch
 
-from cgics_graph import Settings, build_graph, hub
+from cgics_graph import Settings, build_graph
 from cgics_graph.errors import SetupError
 from cgics_graph.io.images import load_photo
 from cgics_graph.io.references import load_examples
+from cgics_graph.method.records import Candidate, Exemplar
+from cgics_graph.models import hub
 from cgics_graph.segmenters import Prompt, Target, backends, load_segmenter
 from cgics_graph.segmenters.sam3 import segmenter as module
 from cgics_graph.segmenters.sam3 import stock
@@ -25,7 +27,6 @@ from cgics_graph.segmenters.sam3.network import Network, match_meta
 from cgics_graph.settings import SearchSettings, SegmenterSettings
 from cgics_graph.testing import ScriptedProposer, toy_input
 from cgics_graph.testing.sam3 import byte_tokenizer, meta_checkpoint, random_sam3, tiny_config
-from cgics_graph.tracing.schema import Candidate, Exemplar
 from tests.hardware import OneDevice, ReadsAsOnes
 from tests.helpers import BOX
 

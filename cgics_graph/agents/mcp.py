@@ -9,8 +9,8 @@ import numpy as np
 from pydantic import Field
 
 from cgics_graph.agents.tool import DESCRIPTION, NAME, SegmentRequest, checked_roots, summarise
-from cgics_graph.drawing import encode, overlay, shrink
 from cgics_graph.errors import CgicsError, OutputError, SetupError
+from cgics_graph.io.drawing import encode, overlay, shrink
 from cgics_graph.io.files import check_allowed, confined_to, write
 from cgics_graph.io.images import load_photo
 

@@ -13,7 +13,7 @@ from cgics_graph.batch.records import Job, Result
 from cgics_graph.errors import InputError, OutputError
 from cgics_graph.io.annotations.shapes import fold
 from cgics_graph.io.files import append_line, json_line, read_bytes, read_lines, read_versioned, write, writing
-from cgics_graph.provenance import changes
+from cgics_graph.runtime.provenance import changes
 
 MAX_NAME_BYTES = 230  # file systems allow 255, and outputs add a suffix
 

@@ -15,17 +15,17 @@ from cgics_graph.batch.records import Job, Result
 from cgics_graph.batch.review import write_review
 from cgics_graph.batch.workers import Workers, in_process, on_cluster
 from cgics_graph.errors import InputError, unknown
-from cgics_graph.fitting import fit_source
 from cgics_graph.io.files import locked, read_bytes, write
 from cgics_graph.mllm.base import Proposer
-from cgics_graph.profile import Profile
-from cgics_graph.provenance import made_with
-from cgics_graph.run import Run
+from cgics_graph.models.info import ModelInfo
+from cgics_graph.profiles.fitting import fit_source
+from cgics_graph.profiles.profile import Profile
+from cgics_graph.profiles.sources import Source
+from cgics_graph.runtime.provenance import made_with
+from cgics_graph.runtime.run import Run
 from cgics_graph.segmenters import load_segmenter
 from cgics_graph.segmenters.base import Segmenter
 from cgics_graph.settings import SegmenterSettings, Settings
-from cgics_graph.sources import Source
-from cgics_graph.tracing.schema import ModelInfo
 
 
 @dataclass

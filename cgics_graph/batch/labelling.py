@@ -11,12 +11,12 @@ import numpy as np
 from PIL import Image
 
 from cgics_graph.batch.records import Finding, Instances, LabelledInstance, Result
-from cgics_graph.drawing import COLOURS, encode, overlay, shrink
 from cgics_graph.errors import InputError, RunError
-from cgics_graph.hosting import CgicsGraph
+from cgics_graph.io.drawing import COLOURS, encode, overlay, shrink
 from cgics_graph.io.images import Photo, load_photo
 from cgics_graph.masks import Mask, Region
 from cgics_graph.mllm.base import Proposer
+from cgics_graph.runtime.hosting import CgicsGraph
 from cgics_graph.segmenters.base import Segmenter
 from cgics_graph.settings import Settings
 from cgics_graph.topology import build_graph

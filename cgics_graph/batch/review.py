@@ -7,7 +7,7 @@ from urllib.parse import quote
 from cgics_graph.batch.labelling import colour_of
 from cgics_graph.batch.records import Result
 from cgics_graph.io.files import write
-from cgics_graph.pages import render
+from cgics_graph.pages.render import render
 
 
 def write_review(folder: Path, labels: Sequence[str], results: Iterable[Result]) -> None:

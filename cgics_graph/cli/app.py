@@ -48,7 +48,7 @@ def segment(
     from cgics_graph.batch.job import label_photos
     from cgics_graph.batch.workers import dask_client
     from cgics_graph.cli.console import complain, progress, say
-    from cgics_graph.sources import Source
+    from cgics_graph.profiles.sources import Source
     from cgics_graph.tracing.wording import model_name
 
     settings = o.settings_from(config, backend, base_url, model, set_)
@@ -98,10 +98,10 @@ def fit(
     set_: o.Set = None,
 ) -> None:
     """Search once and save a profile, so that queries need no MLLM."""
-    from cgics_graph import fitting
     from cgics_graph.cli.console import complain, progress, say
     from cgics_graph.cli.console import out as console
-    from cgics_graph.profile import Profile
+    from cgics_graph.profiles import fitting
+    from cgics_graph.profiles.profile import Profile
     from cgics_graph.tracing.terminal import search_tree
 
     if out.exists():

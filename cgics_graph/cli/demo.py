@@ -22,12 +22,12 @@ def demo(
     import numpy as np
     from skimage import data
 
-    from cgics_graph import drawing
     from cgics_graph.cli import console
+    from cgics_graph.io import drawing
     from cgics_graph.io.files import write
     from cgics_graph.io.images import load_photo
+    from cgics_graph.pages.trace import trace_page
     from cgics_graph.topology import build_graph
-    from cgics_graph.tracing.html import trace_page
     from cgics_graph.tracing.terminal import show
 
     settings = o.settings_from(config, backend, base_url, model, set_).merged({"trace": {"thumbnails": True}})

@@ -17,7 +17,7 @@ def doctor(
 ) -> None:
     """Check the device, the back ends, the weights and the endpoint, and say how to fix each."""
     from cgics_graph.cli.console import say
-    from cgics_graph.diagnosis import diagnose
+    from cgics_graph.cli.diagnosis import diagnose
 
     failed = False
     for check in diagnose(o.settings_from(config, backend, base_url, model, set_), verify):

@@ -28,7 +28,7 @@ def html(paths: Traces, out: Annotated[Path | None, Option(help="Default: beside
     """Write a trace as one offline page."""
     from cgics_graph.cli.console import say
     from cgics_graph.io.files import write
-    from cgics_graph.tracing.html import trace_page
+    from cgics_graph.pages.trace import trace_page
     from cgics_graph.tracing.schema import Trace
 
     if out and len(paths) > 1:

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 from PIL import Image, ImageEnhance, ImageOps
 
-from cgics_graph.drawing import encode
+from cgics_graph.io.drawing import encode
 from cgics_graph.masks import Mask, Pixels, box_of, window_of
 
 Random = np.random.Generator

@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from cgics_graph.drawing import encode
 from cgics_graph.errors import InputError, unknown
 from cgics_graph.evaluation.episodes import IGNORE, EvalEpisode, Shot
 from cgics_graph.io.annotations.coco import file_name, from_records
+from cgics_graph.io.drawing import encode
 from cgics_graph.io.files import read_json, read_text, write
 from cgics_graph.io.images import open_image
 from cgics_graph.io.mask_images import VOC_CLASSES

@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from cgics_graph.drawing import COLOURS, data_url, overlay, shrink
 from cgics_graph.evaluation.episodes import read_truth
 from cgics_graph.evaluation.metrics import Scored, grouped, stability, summarise
 from cgics_graph.evaluation.published import CORRUPTION_LOSS, published
+from cgics_graph.io.drawing import COLOURS, data_url, overlay, shrink
 from cgics_graph.io.files import write
 from cgics_graph.io.images import load_photo
-from cgics_graph.pages import render
+from cgics_graph.models.info import ModelInfo
+from cgics_graph.pages.render import render
 from cgics_graph.settings import Settings
-from cgics_graph.tracing.schema import ModelInfo
 
 WORST = 12
 

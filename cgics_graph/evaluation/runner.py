@@ -16,12 +16,12 @@ from cgics_graph.evaluation.episodes import EvalEpisode, Pool, held_out, read_tr
 from cgics_graph.evaluation.metrics import Score, Scored
 from cgics_graph.evaluation.protocols import ABLATIONS, FITTED, PROTOCOLS, Trial
 from cgics_graph.evaluation.report import write_report
-from cgics_graph.fitting import fit
 from cgics_graph.io.files import append_line, locked, read_bytes, read_lines, read_versioned, write
 from cgics_graph.io.images import upright_rgb
 from cgics_graph.masks import Region
 from cgics_graph.mllm.base import Proposer
-from cgics_graph.provenance import changes, made_with
+from cgics_graph.profiles.fitting import fit
+from cgics_graph.runtime.provenance import changes, made_with
 from cgics_graph.segmenters import load_segmenter
 from cgics_graph.segmenters.base import Segmenter
 from cgics_graph.settings import Settings

@@ -5,9 +5,10 @@ from typing import Protocol
 
 from cgics_graph.io.references import Example
 from cgics_graph.masks import Pixels
+from cgics_graph.method.records import Ask, Reply
 from cgics_graph.mllm.views import two_views
+from cgics_graph.models.info import ModelInfo
 from cgics_graph.settings import SearchSettings
-from cgics_graph.tracing.schema import Ask, ModelInfo, Reply
 
 
 class Proposer(Protocol):

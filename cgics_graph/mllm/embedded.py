@@ -13,17 +13,18 @@ from PIL import Image
 from torch.nn.utils.parametrize import register_parametrization
 
 from cgics_graph.cache import ByteCache
-from cgics_graph.compute import dtype_name, exclusive, pick_device, pick_dtype
 from cgics_graph.errors import SetupError
-from cgics_graph.hub import cached, fetch, load_model, revision
 from cgics_graph.io.references import Example
 from cgics_graph.masks import Pixels
+from cgics_graph.method.records import Ask, Reply
 from cgics_graph.mllm.base import Proposer
 from cgics_graph.mllm.parsing import clean
 from cgics_graph.mllm.views import faded_crop
+from cgics_graph.models.compute import dtype_name, exclusive, pick_device, pick_dtype
+from cgics_graph.models.hub import cached, fetch, load_model, revision
+from cgics_graph.models.info import ModelInfo
 from cgics_graph.prompts import Prompts
 from cgics_graph.settings import MllmSettings, SearchSettings
-from cgics_graph.tracing.schema import Ask, ModelInfo, Reply
 
 MODEL = "HuggingFaceTB/SmolVLM-500M-Instruct"
 ANSWERS = 10

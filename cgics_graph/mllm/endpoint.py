@@ -7,18 +7,19 @@ from contextlib import nullcontext
 from typing import Any
 
 from cgics_graph.cache import ByteCache
-from cgics_graph.drawing import data_url
 from cgics_graph.errors import EndpointAuthError, EndpointModelError, EndpointUnavailableError
+from cgics_graph.io.drawing import data_url
 from cgics_graph.io.references import Example
 from cgics_graph.masks import Pixels
+from cgics_graph.method.records import Ask, Reply
 from cgics_graph.mllm.base import Proposer
 from cgics_graph.mllm.dialect import Dialect
 from cgics_graph.mllm.parsing import parse_concepts
 from cgics_graph.mllm.transport import Failure, Transport
 from cgics_graph.mllm.views import two_views
+from cgics_graph.models.info import ModelInfo
 from cgics_graph.prompts import Prompts
 from cgics_graph.settings import MllmSettings, SearchSettings
-from cgics_graph.tracing.schema import Ask, ModelInfo, Reply
 
 MAX_WAIT = 30
 # Gemini and OpenRouter report these two as plain 400s.

@@ -1,6 +1,6 @@
 """How a reference is shown to an MLLM."""
 
-from cgics_graph.drawing import RED, faded, overlay, resize, shrink
+from cgics_graph.io.drawing import RED, faded, overlay, resize, shrink
 from cgics_graph.io.references import Example
 from cgics_graph.masks import Mask, Pixels, component_boxes, fit_within, window_of
 from cgics_graph.settings import SearchSettings

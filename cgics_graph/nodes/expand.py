@@ -4,9 +4,9 @@ import time
 from typing import Any
 
 from cgics_graph.errors import EndpointUnavailableError
-from cgics_graph.run import Run
+from cgics_graph.method.records import Reply, Request
+from cgics_graph.runtime.run import Run
 from cgics_graph.state import Expansion
-from cgics_graph.tracing.schema import Reply, Request
 
 
 def expand(state: Expansion, run: Run) -> dict[str, Any]:

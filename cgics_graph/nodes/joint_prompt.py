@@ -7,7 +7,7 @@ import numpy as np
 
 from cgics_graph.log import log
 from cgics_graph.masks import Instance, Region
-from cgics_graph.run import Run
+from cgics_graph.runtime.run import Run
 from cgics_graph.segmenters.base import Answer, Prompt, Target
 from cgics_graph.state import State
 from cgics_graph.tracing.schema import Outcome

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from cgics_graph.inputs import load_episode
 from cgics_graph.io.references import Example
 from cgics_graph.masks import Region, drawn_boxes, window_of
-from cgics_graph.run import Run
+from cgics_graph.runtime.inputs import load_episode
+from cgics_graph.runtime.run import Run
 from cgics_graph.state import Input
 
 MIN_FILL = 0.1  # an outline that fills less of its box has missed the object

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from cgics_graph.run import Run
-from cgics_graph.search import advance
+from cgics_graph.method.search import advance
+from cgics_graph.runtime.run import Run
 from cgics_graph.state import SearchState
 
 

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from cgics_graph.run import Run
-from cgics_graph.scoring import SegmenterScorer
-from cgics_graph.search import grow
+from cgics_graph.method.search import grow
+from cgics_graph.runtime.run import Run
+from cgics_graph.runtime.scorer import SegmenterScorer
 from cgics_graph.state import SearchState
 
 

@@ -4,10 +4,10 @@ from typing import Any
 
 from langgraph.types import interrupt
 
-from cgics_graph.inputs import load_concepts
-from cgics_graph.run import Run
-from cgics_graph.scoring import SegmenterScorer
-from cgics_graph.search import choose, rank
+from cgics_graph.method.search import choose, rank
+from cgics_graph.runtime.inputs import load_concepts
+from cgics_graph.runtime.run import Run
+from cgics_graph.runtime.scorer import SegmenterScorer
 from cgics_graph.state import State
 
 

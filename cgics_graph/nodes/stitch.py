@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from cgics_graph.run import Run
+from cgics_graph.runtime.run import Run
 from cgics_graph.segmenters.base import Target
 from cgics_graph.state import Branch
 

@@ -5,8 +5,8 @@ from pathlib import Path
 from string import Template
 
 from cgics_graph.errors import SettingsError, unknown
+from cgics_graph.method.records import Ask
 from cgics_graph.settings import SearchSettings
-from cgics_graph.tracing.schema import Ask
 
 _FIELDS = ("count", "max_words", "parent", "tried")
 

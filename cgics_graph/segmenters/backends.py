@@ -1,8 +1,8 @@
 """Which back end to use, and making it."""
 
-from cgics_graph.compute import exclusive, pick_device
 from cgics_graph.errors import SetupError
-from cgics_graph.hub import HubUnreachableError, cached, check_access
+from cgics_graph.models.compute import exclusive, pick_device
+from cgics_graph.models.hub import HubUnreachableError, cached, check_access
 from cgics_graph.segmenters.base import Segmenter
 from cgics_graph.segmenters.lite.models import DETECTOR
 from cgics_graph.settings import SegmenterSettings

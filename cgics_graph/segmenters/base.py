@@ -10,8 +10,9 @@ from cgics_graph.cache import ByteCache
 from cgics_graph.io.images import Photo
 from cgics_graph.io.references import Example
 from cgics_graph.masks import Box, Logits
+from cgics_graph.method.records import Candidate, Exemplar
+from cgics_graph.models.info import ModelInfo
 from cgics_graph.settings import SearchSettings
-from cgics_graph.tracing.schema import Candidate, Exemplar, ModelInfo
 
 
 @dataclass(frozen=True)

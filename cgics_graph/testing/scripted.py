@@ -8,10 +8,10 @@ import numpy as np
 from cgics_graph.io.images import Photo, load_photo
 from cgics_graph.io.references import Example
 from cgics_graph.masks import Box, Logits, Mask
+from cgics_graph.method.records import Ask, Exemplar, Reply
 from cgics_graph.mllm.base import Proposer
 from cgics_graph.segmenters.base import Answer, Prompt, Segmenter, Target
 from cgics_graph.settings import SearchSettings
-from cgics_graph.tracing.schema import Ask, Exemplar, Reply
 
 Script = Sequence[str] | Exception
 

@@ -7,9 +7,10 @@ from typing import Any
 from pydantic import ValidationError
 
 from cgics_graph.errors import SettingsError, problems
-from cgics_graph.search import advance, choose, first_asks, grow
+from cgics_graph.method.records import Ask, Request, Search, Selection
+from cgics_graph.method.search import advance, choose, first_asks, grow
 from cgics_graph.settings import SearchSettings
-from cgics_graph.tracing.schema import Ask, Request, Search, Selection, Trace
+from cgics_graph.tracing.schema import Trace
 
 # Any other setting changes what the models see, which no record can tell.
 REPLAYABLE = (

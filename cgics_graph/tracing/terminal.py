@@ -5,8 +5,9 @@ from rich.table import Table
 from rich.text import Text
 from rich.tree import Tree
 
+from cgics_graph.method.records import Node, Search
 from cgics_graph.tracing import wording
-from cgics_graph.tracing.schema import Node, Search, Trace
+from cgics_graph.tracing.schema import Trace
 
 _STYLES = {"winner": "bold green", "pruned": "dim", "skipped": "dim", "rejected": "red"}
 

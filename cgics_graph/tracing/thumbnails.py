@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cgics_graph.drawing import data_url, shrink
+from cgics_graph.io.drawing import data_url, shrink
 from cgics_graph.masks import Mask, Pixels, fit_within, resize_mask
 
 SIDE = 320

@@ -1,8 +1,13 @@
 """How every viewer words and orders a trace."""
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
-from cgics_graph.tracing.schema import ModelInfo, Node, Search, Trace
+from cgics_graph.method.records import Node, Search
+from cgics_graph.models.info import ModelInfo
+
+if TYPE_CHECKING:  # a trace draws itself in a notebook, so its module imports this one
+    from cgics_graph.tracing.schema import Trace
 
 STOPS = {
     "threshold": "stopped: a concept reached the stop threshold",
@@ -17,7 +22,7 @@ STOPS = {
 }
 
 
-def headline(trace: Trace) -> str:
+def headline(trace: "Trace") -> str:
     outcome = trace.outcome
     if outcome is None:
         return "The run failed" if trace.error else "A search without a query"
@@ -34,7 +39,7 @@ def model_name(info: ModelInfo | None) -> str:
     return f"{name} (chosen because {info.reason})" if info.reason else name
 
 
-def models(trace: Trace) -> str:
+def models(trace: "Trace") -> str:
     return f"Segmenter: {model_name(trace.segmenter)}. MLLM: {model_name(trace.mllm)}. {trace.seconds:.1f} s."
 
 

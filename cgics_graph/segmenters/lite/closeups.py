@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from cgics_graph.drawing import faded
+from cgics_graph.io.drawing import faded
 from cgics_graph.io.images import Photo
 from cgics_graph.masks import Mask, Pixels, box_of, window_of
 from cgics_graph.segmenters.lite.likeness import SIDE

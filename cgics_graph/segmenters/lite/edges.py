@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from cgics_graph.drawing import resize
+from cgics_graph.io.drawing import resize
 from cgics_graph.masks import Pixels
 
 FINE, COARSE = (512, 512), (256, 256)

@@ -11,9 +11,9 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional
 
-from cgics_graph.compute import autocast, narrow
-from cgics_graph.hub import load_model
 from cgics_graph.masks import Box, Pixels
+from cgics_graph.models.compute import autocast, narrow
+from cgics_graph.models.hub import load_model
 
 DETECTOR = "facebook/detr-resnet-50"
 FEATURES = "facebook/dinov2-small"

@@ -5,9 +5,9 @@ import torch
 from torch import Tensor
 
 from cgics_graph.cache import ByteCache
-from cgics_graph.hub import fetch, revision
 from cgics_graph.io.images import Photo
 from cgics_graph.io.references import Example
+from cgics_graph.models.hub import fetch, revision
 from cgics_graph.segmenters.base import Target
 from cgics_graph.segmenters.lite import likeness, models
 from cgics_graph.segmenters.lite.closeups import reference_views

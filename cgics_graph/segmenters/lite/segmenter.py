@@ -6,10 +6,12 @@ from functools import partial
 import numpy as np
 
 from cgics_graph.cache import ByteCache
-from cgics_graph.compute import dtype_name, exclusive, pick_device, pick_dtype
 from cgics_graph.io.images import Photo
 from cgics_graph.io.references import Example
 from cgics_graph.masks import Box, Logits, box_of, coverage, window_of
+from cgics_graph.method.records import Candidate, Exemplar
+from cgics_graph.models.compute import dtype_name, exclusive, pick_device, pick_dtype
+from cgics_graph.models.info import ModelInfo
 from cgics_graph.segmenters.base import Answer, Prompt, Segmenter, Target
 from cgics_graph.segmenters.lite import fusion, likeness, models
 from cgics_graph.segmenters.lite.closeups import Zoom
@@ -18,7 +20,6 @@ from cgics_graph.segmenters.lite.likeness import SIDE
 from cgics_graph.segmenters.lite.perception import Perception
 from cgics_graph.segmenters.lite.proposals import Proposal, as_instances, at, from_heat, pick
 from cgics_graph.settings import SearchSettings, SegmenterSettings
-from cgics_graph.tracing.schema import Candidate, Exemplar, ModelInfo
 
 CACHE_MB = 128
 FAINT = 0.1  # the least probability that counts as a detection of the concept

@@ -10,16 +10,16 @@ from torch.overrides import TorchFunctionMode
 from torchvision.ops import box_convert
 
 from cgics_graph.cache import ByteCache
-from cgics_graph.compute import autocast, dtype_name, exclusive, pick_device, pick_dtype
 from cgics_graph.errors import SetupError
-from cgics_graph.hub import revision
 from cgics_graph.io.images import Photo
 from cgics_graph.masks import Box
+from cgics_graph.models.compute import autocast, dtype_name, exclusive, pick_device, pick_dtype
+from cgics_graph.models.hub import revision
+from cgics_graph.models.info import ModelInfo
 from cgics_graph.segmenters.sam3.checkpoint import VOCABULARY, read_detector
 from cgics_graph.segmenters.sam3.method import ALL_HEADS, Grounding, Head, Sam3Method
 from cgics_graph.segmenters.sam3.segmenter import CACHE_MB, fetch_weights
 from cgics_graph.settings import SegmenterSettings
-from cgics_graph.tracing.schema import ModelInfo
 
 
 class _WithoutCuda(TorchFunctionMode):

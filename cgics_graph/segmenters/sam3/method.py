@@ -8,13 +8,13 @@ from typing import Literal
 
 import numpy as np
 
-from cgics_graph.drawing import resize
+from cgics_graph.io.drawing import resize
 from cgics_graph.io.images import Photo
 from cgics_graph.io.references import Example
 from cgics_graph.masks import Box, Logits, Region, box_of, component_boxes, iou, window_of
+from cgics_graph.method.records import Exemplar
 from cgics_graph.segmenters.base import Answer, Prompt, Segmenter, Target
 from cgics_graph.settings import SearchSettings
-from cgics_graph.tracing.schema import Exemplar
 
 Head = Literal["semantic", "presence", "instances"]
 ALL_HEADS: tuple[Head, ...] = ("semantic", "presence", "instances")

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 from torchvision.ops import box_convert
 
-from cgics_graph.compute import autocast, narrow
 from cgics_graph.masks import Box, Pixels
+from cgics_graph.models.compute import autocast, narrow
 from cgics_graph.segmenters.sam3.method import Grounding, Head
 from cgics_graph.segmenters.sam3.vision import ImageEncoder, model_input
 

@@ -9,17 +9,17 @@ from transformers import AutoTokenizer, Sam3Config, Sam3Model
 from transformers.initialization import no_init_weights
 
 from cgics_graph.cache import ByteCache
-from cgics_graph.compute import dtype_name, exclusive, pick_device, pick_dtype
 from cgics_graph.errors import SetupError
-from cgics_graph.hub import fetch, load_model, revision
 from cgics_graph.io.images import Photo
 from cgics_graph.log import log
 from cgics_graph.masks import Box
+from cgics_graph.models.compute import dtype_name, exclusive, pick_device, pick_dtype
+from cgics_graph.models.hub import fetch, load_model, revision
+from cgics_graph.models.info import ModelInfo
 from cgics_graph.segmenters.sam3.checkpoint import VOCABULARY, clip_tokenizer, convert, read_merges
 from cgics_graph.segmenters.sam3.method import ALL_HEADS, Grounding, Head, Sam3Method
 from cgics_graph.segmenters.sam3.network import Encoding, Network
 from cgics_graph.settings import SegmenterSettings
-from cgics_graph.tracing.schema import ModelInfo
 
 CACHE_MB = 1024
 GPU_BATCH = 8

@@ -9,7 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 @cache
 def _environment() -> Environment:
     environment = Environment(
-        loader=PackageLoader("cgics_graph"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+        loader=PackageLoader("cgics_graph.pages"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
     environment.filters["fixed"] = lambda value, digits=2: "\u2013" if value is None else f"{value:.{digits}f}"
     return environment

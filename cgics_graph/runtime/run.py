@@ -16,22 +16,14 @@ from cgics_graph.errors import CgicsError, RunError
 from cgics_graph.io.images import Photo
 from cgics_graph.io.references import Example
 from cgics_graph.log import log
+from cgics_graph.method.records import Exemplar, Search, Selection
 from cgics_graph.mllm import load_proposer
 from cgics_graph.mllm.base import Proposer
 from cgics_graph.segmenters import load_segmenter
 from cgics_graph.segmenters.base import Segmenter
 from cgics_graph.settings import Settings
 from cgics_graph.state import Episode
-from cgics_graph.tracing.schema import (
-    Exemplar,
-    ImageInfo,
-    Outcome,
-    ReferenceInfo,
-    Search,
-    Selection,
-    Span,
-    Trace,
-)
+from cgics_graph.tracing.schema import ImageInfo, Outcome, ReferenceInfo, Span, Trace
 from cgics_graph.tracing.thumbnails import mask_thumbnail, photo_thumbnail
 
 

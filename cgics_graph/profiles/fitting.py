@@ -3,19 +3,19 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from cgics_graph.hosting import LIMITS, resolve
+from cgics_graph.method.records import Search
+from cgics_graph.method.search import rank
 from cgics_graph.mllm.base import Proposer
 from cgics_graph.nodes.prepare import outlined
-from cgics_graph.profile import Concept, Profile, ProfileTarget, StoredPhoto, StoredReference
-from cgics_graph.run import Run
-from cgics_graph.scoring import SegmenterScorer
-from cgics_graph.search import rank
+from cgics_graph.profiles.profile import Concept, Profile, ProfileTarget, StoredPhoto, StoredReference
+from cgics_graph.profiles.sources import Source
+from cgics_graph.runtime.hosting import LIMITS, resolve
+from cgics_graph.runtime.run import Run
+from cgics_graph.runtime.scorer import SegmenterScorer
 from cgics_graph.segmenters.base import Segmenter
 from cgics_graph.settings import Settings
-from cgics_graph.sources import Source
 from cgics_graph.state import Branch, Episode
 from cgics_graph.topology import search_loop, search_start
-from cgics_graph.tracing.schema import Search
 
 MAX_CONCEPTS = 5  # each may cost a QM pass on every photo
 

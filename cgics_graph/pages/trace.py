@@ -2,17 +2,20 @@
 
 from functools import cache
 from html import escape
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cgics_graph.drawing import COLOURS, data_url, overlay
+from cgics_graph.io.drawing import COLOURS, data_url, overlay
 from cgics_graph.io.images import open_image
-from cgics_graph.pages import render
+from cgics_graph.pages.render import render
 from cgics_graph.tracing import wording
-from cgics_graph.tracing.schema import Trace
+
+if TYPE_CHECKING:  # a trace draws itself in a notebook, so its module imports this one
+    from cgics_graph.tracing.schema import Trace
 
 
-def trace_page(trace: Trace) -> str:
+def trace_page(trace: "Trace") -> str:
     @cache
     def pixels(url: str) -> np.ndarray:
         return np.asarray(open_image(url, "trace's thumbnail").convert("RGB"))
@@ -38,7 +41,7 @@ def trace_page(trace: Trace) -> str:
     )
 
 
-def notebook_view(trace: Trace) -> str:
+def notebook_view(trace: "Trace") -> str:
     """The page in a frame, which keeps its styles and script apart from the notebook's."""
     page = escape(trace_page(trace))
     return f'<iframe sandbox="allow-scripts" style="width:100%;height:760px;border:0" srcdoc="{page}"></iframe>'

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from cgics_graph.errors import InputError
-from cgics_graph.inputs import load_concepts, load_photos
 from cgics_graph.io.images import Photo
 from cgics_graph.io.references import Example, load_targets
-from cgics_graph.profile import Profile
+from cgics_graph.profiles.profile import Profile
+from cgics_graph.runtime.inputs import load_concepts, load_photos
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,9 @@ from langgraph.graph.state import CompiledStateGraph
 from langgraph.runtime import Runtime, get_runtime
 
 from cgics_graph.errors import InputError, SettingsError, unknown
-from cgics_graph.inputs import load_episode
 from cgics_graph.mllm.base import Proposer
-from cgics_graph.run import Run
+from cgics_graph.runtime.inputs import load_episode
+from cgics_graph.runtime.run import Run
 from cgics_graph.segmenters.base import Segmenter
 from cgics_graph.settings import Section, Settings
 from cgics_graph.state import Input, Output

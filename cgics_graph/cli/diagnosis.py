@@ -7,17 +7,17 @@ from importlib.util import find_spec
 import numpy as np
 from skimage import data
 
-from cgics_graph.compute import dtype_name, exclusive, pick_device, pick_dtype
 from cgics_graph.errors import CgicsError, SetupError
-from cgics_graph.hub import cached, check_access
 from cgics_graph.io.images import load_photo
 from cgics_graph.io.references import load_examples
+from cgics_graph.method.records import Ask
 from cgics_graph.mllm import load_proposer
 from cgics_graph.mllm.embedded import MODEL
+from cgics_graph.models.compute import dtype_name, exclusive, pick_device, pick_dtype
+from cgics_graph.models.hub import cached, check_access
 from cgics_graph.segmenters.backends import choose
 from cgics_graph.segmenters.lite import models as lite
 from cgics_graph.settings import SegmenterSettings, Settings
-from cgics_graph.tracing.schema import Ask
 
 TOLERANCES = {"float32": 1e-3, "bfloat16": 0.1}
 

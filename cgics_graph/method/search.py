@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean
 from typing import Protocol, TypeVar
 
+from cgics_graph.method.records import Ask, Candidate, Node, Ranked, Request, Search, Selection, Stop
 from cgics_graph.settings import SearchSettings
-from cgics_graph.tracing.schema import Ask, Candidate, Node, Ranked, Request, Search, Selection, Stop
 
 C = TypeVar("C", bound=Candidate)
 

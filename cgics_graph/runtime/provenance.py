@@ -4,8 +4,8 @@ import hashlib
 from typing import Any
 
 from cgics_graph.io.files import read_bytes
+from cgics_graph.models.info import ModelInfo
 from cgics_graph.settings import Settings
-from cgics_graph.tracing.schema import ModelInfo
 
 _MLLM_ANSWERS = {"base_url", "model", "temperature", "image_size"}
 

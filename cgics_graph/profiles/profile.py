@@ -7,14 +7,15 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from cgics_graph.drawing import data_url
 from cgics_graph.errors import InputError, unknown
 from cgics_graph.io.annotations.shapes import fold
+from cgics_graph.io.drawing import data_url
 from cgics_graph.io.files import read_versioned, write
 from cgics_graph.io.images import Photo, load_photo
 from cgics_graph.io.references import Example
 from cgics_graph.masks import Region
-from cgics_graph.tracing.schema import ModelInfo, Trace
+from cgics_graph.models.info import ModelInfo
+from cgics_graph.tracing.schema import Trace
 
 
 class _Record(BaseModel):

@@ -6,7 +6,7 @@ from typing import Any
 from cgics_graph.errors import InputError
 from cgics_graph.io.images import Photo, load_photo
 from cgics_graph.io.references import MAX_REFERENCES, load_examples
-from cgics_graph.profile import Profile
+from cgics_graph.profiles.profile import Profile
 from cgics_graph.state import Episode
 
 

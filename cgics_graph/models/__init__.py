@@ -1,0 +1,1 @@
+"""Weights, devices and the compute thread. Importing this package loads no torch."""

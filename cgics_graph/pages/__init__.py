@@ -1,0 +1,1 @@
+"""Every offline HTML page."""

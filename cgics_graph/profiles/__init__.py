@@ -1,0 +1,1 @@
+"""Fitting once, and the file that keeps the result."""

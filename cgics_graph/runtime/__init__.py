@@ -1,0 +1,1 @@
+"""One call: its input, its record, and fitting into a host's graph."""
