@@ -22,6 +22,7 @@ from cgics_graph.cli.demo import ASTRONAUT_BOX
 from cgics_graph.mllm import load_proposer
 from cgics_graph.mllm.embedded import MODEL
 from cgics_graph.models import hub
+from cgics_graph.runtime.scorer import memory_of
 from cgics_graph.segmenters import load_segmenter
 from cgics_graph.segmenters.lite import models
 
@@ -35,7 +36,7 @@ CAT = {"image": data.chelsea(), "box": (0, 0, 400, 300), "label": "cat"}
 def timed(work: Any, *arguments: Any, empty: bool = True) -> float:
     if empty:
         segmenter = load_segmenter(SETTINGS.segmenter)
-        for cache in (segmenter.cache, segmenter.memory, load_proposer(SETTINGS).cache):
+        for cache in (segmenter.cache, memory_of(segmenter), load_proposer(SETTINGS).cache):
             cache.clear()
     start = time.perf_counter()
     work(*arguments)

@@ -24,6 +24,7 @@ from cgics_graph.io.references import load_examples
 from cgics_graph.masks import iou
 from cgics_graph.method.records import Exemplar
 from cgics_graph.models.compute import dtype_name, pick_device, pick_dtype
+from cgics_graph.runtime.scorer import memory_of
 from cgics_graph.segmenters.sam3.method import ALL_HEADS, stitched
 from cgics_graph.segmenters.sam3.segmenter import Sam3Segmenter
 from cgics_graph.segmenters.sam3.stock import agreement, stock_encode, stock_ground
@@ -136,7 +137,7 @@ class Scripted(Sam3Segmenter):
     def play(self, script: Script, query: int = 0) -> None:
         """Query 0 starts from empty caches."""
         self.script = script
-        for cache in (self.cache, self.memory, self._texts) if query == 0 else ():
+        for cache in (self.cache, memory_of(self), self._texts) if query == 0 else ():
             cache.clear()
         refine = {parent: list(scores) for parent, scores in script.refine.items()}
         proposer = ScriptedProposer(list(script.initial), refine, [list(scores) for scores in script.restarts])

@@ -17,6 +17,8 @@ Logits = NDArray[Any]
 """A map of any resolution that spans the whole photo: above zero, or True, on the target."""
 Box = tuple[float, float, float, float]
 """x0, y0, x1, y1, as fractions of the photo's width and height."""
+Point = tuple[float, float]
+"""x, y, likewise as fractions."""
 
 
 class Region(BaseModel):

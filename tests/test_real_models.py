@@ -20,6 +20,7 @@ from cgics_graph.masks import iou
 from cgics_graph.method.records import Ask
 from cgics_graph.mllm import load_proposer
 from cgics_graph.models import hub
+from cgics_graph.runtime.scorer import memory_of
 from cgics_graph.segmenters import load_segmenter
 from cgics_graph.segmenters.lite.segmenter import LiteSegmenter
 
@@ -41,7 +42,7 @@ def test_a_profile_gives_the_same_mask_from_empty_caches_and_knows_absence():
     first = graph.invoke({"profile": profile, "query": data.camera()}, context=LITE)
     assert first["mask"][300, 80] and not first["mask"][50, 450]
     segmenter = load_segmenter(Settings(**LITE).segmenter)
-    segmenter.cache.clear(), segmenter.memory.clear()
+    segmenter.cache.clear(), memory_of(segmenter).clear()
     assert (graph.invoke({"references": PERSON, "query": data.camera()}, context=LITE)["mask"] == first["mask"]).all()
     absent = graph.invoke({"profile": profile, "query": data.coffee()}, context=LITE)
     assert not absent["present"] and not absent["mask"].any()

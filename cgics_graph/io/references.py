@@ -22,7 +22,7 @@ from cgics_graph.io.annotations.yolo import read_yolo
 from cgics_graph.io.files import read_bytes, read_json
 from cgics_graph.io.images import Photo, describe, load_photo, path_of, turn_upright
 from cgics_graph.io.mask_images import read_mask_image
-from cgics_graph.masks import Mask, Region, iou, resize_mask
+from cgics_graph.masks import Box, Mask, Point, Region, iou, resize_mask
 
 MAX_REFERENCES = 100
 DEFAULT_LABEL = "target"
@@ -44,6 +44,16 @@ class Example(BaseModel):
 
     photo: Photo
     region: Region
+    objects: tuple[Region, ...] = ()
+    """The marked objects one by one, where the reference tells them apart. Their union is `region`."""
+    boxes: tuple[Box, ...] = ()
+    """The boxes that the user drew. They stay after the objects in them have been outlined."""
+    points: tuple[Point, ...] = ()
+    """Likewise the user's clicks, one an object."""
+    exclude: tuple[Box, ...] = ()
+    """Boxes around things that are not the target."""
+    complete: bool | None = None
+    """Whether every object of the class in this photo is marked. None if the user has not said."""
 
     @property
     def mask(self) -> Mask:
@@ -51,7 +61,15 @@ class Example(BaseModel):
 
     @cached_property
     def key(self) -> str:
-        return hashlib.sha256(f"{self.photo.key}{self.region.box}{self.region.bits}".encode()).hexdigest()
+        marks = self.model_dump_json(exclude={"photo"})
+        return hashlib.sha256(f"{self.photo.key}{marks}".encode()).hexdigest()
+
+    @property
+    def fingerprint(self) -> str:
+        """What result folders store to recognise this reference. Unlike `key`, it must be the same in every release."""
+        extras = self.model_dump(include={"points", "exclude", "complete"}, exclude_defaults=True)
+        marks = f"{self.region.box}{self.region.bits}{extras or ''}"
+        return hashlib.sha256(f"{self.photo.key}{marks}".encode()).hexdigest()
 
 
 def load_examples(references: Any, label: object = None) -> list[Example]:

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from cgics_graph.log import log
-from cgics_graph.masks import Instance, Region
+from cgics_graph.masks import Instance
 from cgics_graph.runtime.run import Run
-from cgics_graph.segmenters.base import Answer, Prompt, Target
+from cgics_graph.segmenters.base import Prompt, Target
+from cgics_graph.segmenters.tiling import segment_at_scale
 from cgics_graph.state import State
 from cgics_graph.tracing.schema import Outcome
 from cgics_graph.tracing.thumbnails import mask_thumbnail
@@ -20,15 +21,13 @@ def joint_prompt(state: State, run: Run) -> dict[str, Any]:
     assert query is not None
     exemplars = [exemplar for found in state["exemplars"].values() for exemplar in found]
     prompt = Prompt(concept, exemplars, Target(episode["examples"], episode["counterexamples"]))
-    answer = run.segmenter.segment(query, prompt, settings) if concept or exemplars else Answer(presence=0)
+    answer = segment_at_scale(run.segmenter, query, prompt, settings)
 
     mask, instances = np.zeros(query.size_hw, bool), []
     if answer.presence >= settings.presence_threshold or not settings.absence:
-        found = sorted(answer.instances, key=lambda instance: -instance[0])
-        drawn = (Instance.of(logits, query.size_hw, score=float(score)) for score, logits in found)
-        instances = [instance for instance in drawn if not instance.empty]
-        whole = instances if answer.semantic is None else [Region.of(answer.semantic, query.size_hw)]
-        for region in whole:
+        instances = answer.objects(query.size_hw)
+        whole = answer.whole(query.size_hw)
+        for region in instances if whole is None else [whole]:
             mask[region.window] |= region.crop
     area = int(np.count_nonzero(mask))
     if area and not instances:

@@ -50,7 +50,7 @@ class Source:
         counter = self.counterexamples + (profile.counter_photos() if profile else [])
         stored = profile and [[c.phrase for c in profile.target(label).concepts] for label in self.targets]
         return {
-            "references": [[label, *(e.key for e in examples)] for label, examples in self.targets.items()],
+            "references": [[label, *(e.fingerprint for e in examples)] for label, examples in self.targets.items()],
             "concepts": self.concepts or stored,
             "counterexamples": [photo.key for photo in counter],
         }

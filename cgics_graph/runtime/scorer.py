@@ -1,8 +1,10 @@
 """RF and QM from a segmenter. RF does not depend on the query, so it is remembered by content."""
 
+import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from cgics_graph.cache import ByteCache
 from cgics_graph.io.images import Photo
 from cgics_graph.masks import Region, iou
 from cgics_graph.segmenters.base import Segmenter
@@ -10,6 +12,17 @@ from cgics_graph.state import Episode
 from cgics_graph.tracing.thumbnails import mask_thumbnail
 
 FOUND = 0.5  # the presence at which a counter-example rejects a phrase
+MEMORY_MB = 16
+_memories: dict[int, ByteCache] = {}
+
+
+def memory_of(segmenter: Segmenter) -> ByteCache:
+    """A segmenter's scores on references, kept while it lives. A user's segmenter need not be hashable."""
+    key = id(segmenter)
+    if key not in _memories:
+        _memories[key] = ByteCache(MEMORY_MB)
+        weakref.finalize(segmenter, _memories.pop, key, None)
+    return _memories[key]
 
 
 @dataclass(frozen=True)
@@ -30,11 +43,11 @@ class SegmenterScorer:
         return mask_thumbnail(region.mask)
 
     def _drawn(self, reference: int, phrases: Sequence[str]) -> list[tuple[float, str]]:
-        example, memory = self.episode["examples"][reference], self.segmenter.memory
+        example, memory = self.episode["examples"][reference], memory_of(self.segmenter)
         known = {phrase: memory.get((example.key, phrase)) for phrase in phrases}
         if new := [phrase for phrase in known if known[phrase] is None]:
             truth = example.mask
-            for phrase, logits in zip(new, self.segmenter.semantic(example.photo, new), strict=True):
+            for phrase, logits in zip(new, self.segmenter.on_reference(example, new), strict=True):
                 region = Region.of(logits, truth.shape)
                 drawn = iou(region.mask, truth), region.model_dump_json()
                 known[phrase] = memory.put((example.key, phrase), drawn)
@@ -51,4 +64,7 @@ class SegmenterScorer:
 
     def _found(self, photo: Photo, phrase: str) -> bool:
         segmenter = self.segmenter
-        return segmenter.memory.get_or_make((photo.key, phrase), lambda: segmenter.presence(photo, [phrase])[0]) > FOUND
+        return (
+            memory_of(segmenter).get_or_make((photo.key, phrase), lambda: segmenter.presence(photo, [phrase])[0])
+            > FOUND
+        )

@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol
 
-from cgics_graph.cache import ByteCache
 from cgics_graph.io.images import Photo
 from cgics_graph.io.references import Example
-from cgics_graph.masks import Box, Logits
+from cgics_graph.masks import Box, Instance, Logits, Point, Region
 from cgics_graph.method.records import Candidate, Exemplar
 from cgics_graph.models.info import ModelInfo
 from cgics_graph.settings import SearchSettings
@@ -34,12 +33,31 @@ class Prompt:
 class Answer:
     presence: float
     """How likely the target is to be in the query."""
-    instances: Sequence[tuple[float, Logits]] = ()
-    semantic: Logits | None = None
+    instances: Sequence[tuple[float, Logits | Region]] = ()
+    """A score and a mask for each object. A `Region` is at the query's full size."""
+    semantic: Logits | Region | None = None
     """The whole mask, where it is not the union of the instances."""
     quality: float = 1
     """How good the mask is likely to be, if the target is there."""
     used_concept: bool = True
+    has_evidence: bool = True
+    """False if there was neither a concept nor an exemplar to go by."""
+    tiles: Sequence[Box] = ()
+    """The parts of the query that were looked at one by one, if it was tiled."""
+
+    def objects(self, size_hw: tuple[int, int]) -> list[Instance]:
+        """The instances at the query's full size, best first."""
+        ranked = sorted(self.instances, key=lambda instance: -instance[0])
+        drawn = (Instance(**dict(_region(mask, size_hw)), score=float(score)) for score, mask in ranked)
+        return [instance for instance in drawn if not instance.empty]
+
+    def whole(self, size_hw: tuple[int, int]) -> Region | None:
+        """`semantic`, at the query's full size."""
+        return None if self.semantic is None else _region(self.semantic, size_hw)
+
+
+def _region(mask: Logits | Region, size_hw: tuple[int, int]) -> Region:
+    return mask if isinstance(mask, Region) else Region.of(mask, size_hw)
 
 
 class Segmenter(Protocol):
@@ -71,6 +89,14 @@ class Segmenter(Protocol):
         """The object in a box that a user drew. None keeps the filled box."""
         return None
 
+    def outline_at(self, photo: Photo, point: Point) -> Logits | None:
+        """The object that a user clicked on. None if this segmenter cannot tell."""
+        return None
+
+    def on_reference(self, example: Example, phrases: Sequence[str]) -> list[Logits]:
+        """Each phrase's mask on a reference, for a segmenter that can use the marks to divide the photo."""
+        return self.semantic(example.photo, phrases)
+
     def vocabulary(self, example: Example) -> list[str]:
         """The segmenter's own names for the target, tried when none of the MLLM's is good enough."""
         return []
@@ -78,8 +104,3 @@ class Segmenter(Protocol):
     @cached_property
     def info(self) -> ModelInfo:
         return ModelInfo(backend=type(self).__name__)
-
-    @cached_property
-    def memory(self) -> ByteCache:
-        """Where the graph remembers this segmenter's scores on references."""
-        return ByteCache(16)

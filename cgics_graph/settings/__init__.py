@@ -1,6 +1,21 @@
 """Settings: what they are, and where they are read from."""
 
 from cgics_graph.settings.layers import Settings
-from cgics_graph.settings.sections import MllmSettings, SearchSettings, Section, SegmenterSettings, TraceSettings
+from cgics_graph.settings.sections import (
+    MllmSettings,
+    PhotoSettings,
+    SearchSettings,
+    Section,
+    SegmenterSettings,
+    TraceSettings,
+)
 
-__all__ = ["MllmSettings", "SearchSettings", "Section", "SegmenterSettings", "Settings", "TraceSettings"]
+__all__ = [
+    "MllmSettings",
+    "PhotoSettings",
+    "SearchSettings",
+    "Section",
+    "SegmenterSettings",
+    "Settings",
+    "TraceSettings",
+]

@@ -14,7 +14,14 @@ from pydantic import (
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict
 
 from cgics_graph.errors import SettingsError, problems, unknown
-from cgics_graph.settings.sections import MllmSettings, SearchSettings, Section, SegmenterSettings, TraceSettings
+from cgics_graph.settings.sections import (
+    MllmSettings,
+    PhotoSettings,
+    SearchSettings,
+    Section,
+    SegmenterSettings,
+    TraceSettings,
+)
 
 
 class Settings(BaseSettings):
@@ -27,6 +34,7 @@ class Settings(BaseSettings):
     mllm: MllmSettings = MllmSettings()
     segmenter: SegmenterSettings = SegmenterSettings()
     search: SearchSettings = SearchSettings()
+    photos: PhotoSettings = PhotoSettings()
     trace: TraceSettings = TraceSettings()
 
     def __init__(self, _file: str | Path | None = None, **sections: Any) -> None:

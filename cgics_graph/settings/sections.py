@@ -10,6 +10,7 @@ from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
+    PositiveInt,
     SecretStr,
     field_validator,
     model_validator,
@@ -113,6 +114,7 @@ class SearchSettings(Section):
     presence_threshold: float = Field(default=0.5, gt=0, le=1)
     use_vocabulary: bool = True
     outline_boxes: bool = True
+    tiles: bool = True
     lazy: bool = True
     review: bool = False
 
@@ -123,6 +125,10 @@ class SearchSettings(Section):
         if not (self.use_concepts or self.use_exemplars):
             raise ValueError("use_concepts and use_exemplars cannot both be off")
         return self
+
+
+class PhotoSettings(Section):
+    bands: tuple[PositiveInt, PositiveInt, PositiveInt] | None = None
 
 
 class TraceSettings(Section):

@@ -11,7 +11,7 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional
 
-from cgics_graph.masks import Box, Pixels
+from cgics_graph.masks import Box, Pixels, Point
 from cgics_graph.models.compute import autocast, narrow
 from cgics_graph.models.hub import load_model
 
@@ -109,14 +109,25 @@ class Outliner(_ImageModel):
             coarse = coarse + self._model.no_memory_embedding.view(1, -1, 1, 1)
             return [decoder.conv_s0(fine), decoder.conv_s1(middle), coarse]
 
-    def draw(self, encoded: list[Tensor], place: Box | tuple[float, float]) -> tuple[np.ndarray, np.ndarray]:
+    def draw(self, encoded: list[Tensor], place: Box | Point) -> tuple[np.ndarray, np.ndarray]:
         """Mask logits and SAM's own estimate of their quality: one for a box, three for a point."""
-        prompts, is_box = self._model.prompt_encoder, len(place) == 4
-        at = torch.tensor([[place]], device=self._device, dtype=torch.float32) * prompts.input_image_size
-        if is_box:
-            sparse = prompts(None, None, at, None)[0]
-        else:
-            sparse = prompts(at[None], torch.ones(1, 1, 1, dtype=torch.long, device=self._device), None, None)[0]
+        if len(place) == 4:
+            return self.draw_marks(encoded, box=place)
+        return self.draw_marks(encoded, inside=[place])
+
+    def draw_marks(
+        self, encoded: list[Tensor], box: Box | None = None, inside: Sequence[Point] = (), outside: Sequence[Point] = ()
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The same for one object, from a box and clicks on and off it. A lone click is ambiguous, and gives three."""
+        prompts = self._model.prompt_encoder
+        clicks = [*inside, *outside]
+        points = labels = corners = None
+        if clicks:
+            points = torch.tensor([[clicks]], device=self._device).float() * prompts.input_image_size
+            labels = torch.tensor([[[1] * len(inside) + [0] * len(outside)]], device=self._device)
+        if box:
+            corners = torch.tensor([[box]], device=self._device).float() * prompts.input_image_size
+        sparse = prompts(points, labels, corners, None)[0]
         steps = (torch.arange(encoded[2].shape[-1], device=self._device) + 0.5) / encoded[2].shape[-1]
         positions = self._model.shared_image_embedding(torch.stack(torch.meshgrid(steps, steps, indexing="xy"), -1))
         with autocast(self._device, self._dtype):
@@ -125,7 +136,7 @@ class Outliner(_ImageModel):
                 image_positional_embeddings=positions.permute(2, 0, 1)[None],
                 sparse_prompt_embeddings=sparse,
                 dense_prompt_embeddings=prompts.no_mask_embed.weight.view(1, -1, 1, 1),
-                multimask_output=not is_box,
+                multimask_output=box is None and len(clicks) == 1,
                 high_resolution_features=encoded[:2],
             )
         return masks[0, 0].float().cpu().numpy(), quality[0, 0].float().cpu().numpy()

@@ -4,10 +4,12 @@ import math
 from abc import abstractmethod
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
 
+from cgics_graph.cache import ByteCache
 from cgics_graph.io.drawing import resize
 from cgics_graph.io.images import Photo
 from cgics_graph.io.references import Example
@@ -51,6 +53,11 @@ class Sam3Method(Segmenter):
     ) -> list[Grounding]:
         """Prompt SAM3 with each phrase, each together with all of `boxes`."""
 
+    @cached_property
+    def _false_alarms(self) -> ByteCache:
+        """The best score that each reference gets in each counter-example."""
+        return ByteCache(1)
+
     def encode(self, photo: Photo) -> None:
         self.ground(photo, [])
 
@@ -74,7 +81,7 @@ class Sam3Method(Segmenter):
         (example,) = target.examples
 
         def false_alarm(photo: Photo) -> float:
-            return self.memory.get_or_make(
+            return self._false_alarms.get_or_make(
                 (example.key, photo.key, settings),
                 lambda: max((e.score for e in self._stitch(example, photo, settings)), default=0.0),
             )
