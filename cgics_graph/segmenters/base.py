@@ -65,6 +65,8 @@ class Segmenter(Protocol):
 
     batch_size: int = 1
     """How many phrases cost about as much as one."""
+    photo_batch: int = 1
+    """How many photos are worth encoding together."""
 
     @abstractmethod
     def semantic(self, photo: Photo, phrases: Sequence[str]) -> list[Logits]:
@@ -84,6 +86,9 @@ class Segmenter(Protocol):
 
     def encode(self, photo: Photo) -> None:
         """A hint that the photo will be needed, given while the MLLM is busy."""
+
+    def encode_many(self, photos: Sequence[Photo]) -> None:
+        """A hint from a folder job that these photos, at most `photo_batch`, come next."""
 
     def outline(self, photo: Photo, box: Box) -> Logits | None:
         """The object in a box that a user drew. None keeps the filled box."""
