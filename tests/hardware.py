@@ -11,7 +11,14 @@ aten = torch.ops.aten
 class Bfloat16Products(TorchDispatchMode):
     """Multiplies bfloat16 values, sums in float32 and rounds the result, as the hardware does, at float32's speed."""
 
-    PRODUCTS = (aten.mm, aten.addmm, aten.bmm, aten.convolution, aten._scaled_dot_product_flash_attention_for_cpu)
+    PRODUCTS = (
+        aten.mm,
+        aten.addmm,
+        aten.bmm,
+        aten.baddbmm,
+        aten.convolution,
+        aten._scaled_dot_product_flash_attention_for_cpu,
+    )
 
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
         if op.overloadpacket not in self.PRODUCTS or args[0].dtype != torch.bfloat16:
