@@ -26,6 +26,7 @@ pillow_heif.register_heif_opener()
 MAX_PIXELS = 120_000_000
 WORKING_PIXELS = 4_200_000  # no model looks at more
 SUFFIXES = frozenset(".jpg .jpeg .jfif .png .webp .tif .tiff .heic .heif .avif .bmp .gif .ppm .pgm".split())  # noqa: SIM905 (shorter)
+Bands = tuple[int, int, int]
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "HEIF", "AVIF", "BMP", "GIF", "PPM")
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -51,6 +52,9 @@ class Photo(BaseModel):
     """The upright photo's full size."""
     path: str | None = None
     orientation: int = 1
+    bands: Bands | None = None
+    page: int | None = None
+    _source: Any = PrivateAttr(None)
     _pixels: Pixels | None = PrivateAttr(None)
 
     def __eq__(self, other: object) -> bool:
@@ -79,10 +83,19 @@ class Photo(BaseModel):
             self._pixels = _recent.get_or_make(self.key, self._read_again)
         return self._pixels
 
+    def full_pixels(self) -> Pixels:
+        """Upright RGB at `size_hw`."""
+        if self.pixels.shape[:2] == self.size_hw:
+            return self.pixels
+        source = self.path if self._source is None else self._source
+        if source is None:
+            return cv2.resize(self.pixels, self.size_hw[::-1])
+        return np.asarray(upright_rgb(source, "photo", self.bands, self.page)[0])
+
     def _read_again(self) -> Pixels:
         if self.path is None:
             raise InputError("This run's in-memory photos are gone. Pass paths to make a run resumable.")
-        photo = load_photo(self.path)
+        photo = load_photo(self.path, "photo", self.bands, self.page)
         if photo.key != self.key:
             raise InputError(f"{self.path} has changed since this run began. Start a new run.")
         return photo.pixels
@@ -191,22 +204,35 @@ def _rgb(image: Image.Image) -> Image.Image:
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
-def upright_rgb(source: Any, role: str = "photo") -> tuple[Image.Image, int]:
+def page_count(source: Any, bands: Bands | None = None) -> int:
+    return getattr(open_image(source, "photo"), "n_frames", 1)
+
+
+def upright_rgb(
+    source: Any, role: str = "photo", bands: Bands | None = None, page: int | None = None
+) -> tuple[Image.Image, int]:
     """The photo at full size, and the EXIF orientation that has been undone."""
     stored = open_image(source, role)
+    if page:
+        stored.seek(page - 1)
     orientation = orientation_of(stored)
     return turn_upright(_rgb(stored), orientation), stored.info.get("original_orientation") or orientation
 
 
-def load_photo(source: Any, role: str = "photo") -> Photo:
+def load_photo(source: Any, role: str = "photo", bands: Bands | None = None, page: int | None = None) -> Photo:
     if isinstance(source, Photo):
         return source
-    image, orientation = upright_rgb(source, role)
+    image, orientation = upright_rgb(source, role, bands, page)
     factor = math.ceil(math.sqrt(image.width * image.height / WORKING_PIXELS))
     path = path_of(source)
-    return Photo.of(
+    photo = Photo.of(
         np.asarray(image.reduce(factor) if factor > 1 else image),
         (image.height, image.width),
         path=str(path.absolute()) if path else None,
         orientation=orientation,
+        bands=bands,
+        page=page,
     )
+    if factor > 1 and not path:
+        photo._source = source
+    return photo

@@ -20,7 +20,7 @@ from cgics_graph.io.annotations.labelme import read_labelme
 from cgics_graph.io.annotations.shapes import Annotation
 from cgics_graph.io.annotations.yolo import read_yolo
 from cgics_graph.io.files import read_bytes, read_json
-from cgics_graph.io.images import Photo, describe, load_photo, path_of, turn_upright
+from cgics_graph.io.images import Bands, Photo, describe, load_photo, path_of, turn_upright
 from cgics_graph.io.mask_images import read_mask_image
 from cgics_graph.masks import Box, Mask, Point, Region, iou, resize_mask
 
@@ -35,6 +35,10 @@ class Reference(TypedDict):
     box: NotRequired[Sequence[float]]
     label: NotRequired[str | int]
     orientation: NotRequired[Literal["upright", "raw"]]
+    points: NotRequired[Any]
+    exclude: NotRequired[Any]
+    complete: NotRequired[bool | None]
+    original_name: NotRequired[str]
 
 
 class Example(BaseModel):
@@ -44,6 +48,7 @@ class Example(BaseModel):
 
     photo: Photo
     region: Region
+    label: str = DEFAULT_LABEL
     objects: tuple[Region, ...] = ()
     """The marked objects one by one, where the reference tells them apart. Their union is `region`."""
     boxes: tuple[Box, ...] = ()
@@ -61,7 +66,7 @@ class Example(BaseModel):
 
     @cached_property
     def key(self) -> str:
-        marks = self.model_dump_json(exclude={"photo"})
+        marks = self.model_dump_json(exclude={"photo", "label"})
         return hashlib.sha256(f"{self.photo.key}{marks}".encode()).hexdigest()
 
     @property
@@ -70,6 +75,19 @@ class Example(BaseModel):
         extras = self.model_dump(include={"points", "exclude", "complete"}, exclude_defaults=True)
         marks = f"{self.region.box}{self.region.bits}{extras or ''}"
         return hashlib.sha256(f"{self.photo.key}{marks}".encode()).hexdigest()
+
+
+def load_classes(references: Any, label: Any = None, bands: Bands | None = None) -> dict[str, list[Example]]:
+    labels = [] if label is None else [str(one) for one in (label if isinstance(label, list | tuple) else [label])]
+    classes: dict[str, list[Example]] = {}
+    if all(isinstance(reference, Example) for reference in _listed(references)):
+        for example in references:
+            classes.setdefault(example.label, []).append(example)
+        return classes
+    for name, examples in load_targets(references, labels).items():
+        if name in labels or not labels:
+            classes[name] = [example.model_copy(update={"label": name}) for example in examples]
+    return classes
 
 
 def load_examples(references: Any, label: object = None) -> list[Example]:

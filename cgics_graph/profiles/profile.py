@@ -51,6 +51,10 @@ class StoredReference(_Record):
     photo: int = Field(ge=0)
     mask: Region
 
+    @classmethod
+    def of(cls, example: Example, photo: int) -> Self:
+        return cls(photo=photo, mask=example.region)
+
 
 class ProfileTarget(_Record):
     label: str
@@ -98,7 +102,9 @@ class Profile(_Record):
         raise InputError(unknown("label", label, self.labels))
 
     def examples(self, target: ProfileTarget) -> list[Example]:
-        examples = [Example(photo=self.photos[r.photo].photo, region=r.mask) for r in target.references]
+        examples = [
+            Example(photo=self.photos[r.photo].photo, region=r.mask, label=target.label) for r in target.references
+        ]
         for example in examples:
             if example.region.size_hw != example.photo.pixels.shape[:2] or not example.region.intact:
                 raise InputError(f"The profile is damaged: a mask of {target.label!r} cannot be read.")
