@@ -116,6 +116,13 @@ def write(path: Path, data: str | bytes, sync: bool = True) -> None:
             partial.unlink(missing_ok=True)
 
 
+def remove_partial_files(folder: Path) -> None:
+    """Remove what `write` left in and below `folder` when it was killed. Nobody else may be writing there."""
+    with writing(folder):
+        for path in folder.rglob(f".{'[0-9a-f]' * 32}.partial"):
+            path.unlink(missing_ok=True)
+
+
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
     """Keep other jobs out of `folder`. The system releases the lock if the process dies."""
