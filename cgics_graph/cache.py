@@ -1,12 +1,17 @@
 """A least-recently-used cache, bounded in bytes."""
 
-import threading
-from collections import OrderedDict
+import math
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
+from cachetools import LRUCache
+
+from cgics_graph.forks import fork_safe_lock
+
 T = TypeVar("T")
+MEGABYTE = 2**20
 _ENTRY_BYTES = 512  # keys and bookkeeping, so that tiny values are bounded too
+_lock = fork_safe_lock()  # one for all caches, since it is held for microseconds
 
 
 def _size(value: Any) -> int:
@@ -15,29 +20,41 @@ def _size(value: Any) -> int:
     return len(value) if isinstance(value, str | bytes) else getattr(value, "nbytes", 8)
 
 
+def _entry_size(value: Any) -> int:
+    return _size(value) + _ENTRY_BYTES
+
+
 class ByteCache:
-    """Safe across threads. The newest entry always stays, even when it alone is over the budget."""
+    """Safe across threads and forks. The newest entry always stays, even when it alone is over the budget."""
 
     def __init__(self, megabytes: float) -> None:
-        self.budget = int(megabytes * 2**20)
-        self.used = 0
-        self._entries: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
-        self._lock = threading.Lock()
+        # cachetools' own limit is fixed and refuses a large entry, so `_trim` applies ours.
+        self._entries: LRUCache[Hashable, Any] = LRUCache(math.inf, getsizeof=_entry_size)
+        self._budget = int(megabytes * MEGABYTE)
+
+    @property
+    def budget(self) -> int:
+        """The limit in bytes. Lowering it drops the oldest entries at once."""
+        return self._budget
+
+    @budget.setter
+    def budget(self, limit: int) -> None:
+        with _lock:
+            self._budget = limit
+            self._trim()
+
+    @property
+    def used(self) -> int:
+        return int(self._entries.currsize)
 
     def get(self, key: Hashable) -> Any:
-        with self._lock:
-            if key not in self._entries:
-                return None
-            self._entries.move_to_end(key)
-            return self._entries[key][0]
+        with _lock:
+            return self._entries.get(key)
 
     def put(self, key: Hashable, value: T) -> T:
-        size = _size(value) + _ENTRY_BYTES
-        with self._lock:
-            self.used += size - self._entries.pop(key, (None, 0))[1]
-            self._entries[key] = (value, size)
-            while self.used > self.budget and len(self._entries) > 1:
-                self.used -= self._entries.popitem(last=False)[1][1]
+        with _lock:
+            self._entries[key] = value
+            self._trim()
         return value
 
     def get_or_make(self, key: Hashable, make: Callable[[], T]) -> T:
@@ -45,6 +62,9 @@ class ByteCache:
         return self.put(key, make()) if value is None else value
 
     def clear(self) -> None:
-        with self._lock:
+        with _lock:
             self._entries.clear()
-            self.used = 0
+
+    def _trim(self) -> None:
+        while self.used > self._budget and len(self._entries) > 1:
+            self._entries.popitem()
