@@ -82,9 +82,11 @@ class Region(BaseModel):
 
 
 class Instance(Region):
-    """One found object: `box`, `score` and `mask`, as attributes or as keys."""
+    """One found object: `box`, `score`, `label` and `mask`, as attributes or as keys."""
 
     score: float
+    label: str | None = None
+    """The class that it belongs to."""
 
     def __getitem__(self, name: str) -> Any:
         return getattr(self, name)

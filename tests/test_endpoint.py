@@ -35,6 +35,10 @@ def images(body):
     return [Image.open(io.BytesIO(base64.b64decode(url.partition(";base64,")[2]))) for url in urls]
 
 
+def redness(pixels):
+    return pixels[..., 0].astype(int) - pixels[..., 1] > 50
+
+
 def form(body):
     return body.get("response_format", {}).get("type")
 
@@ -118,14 +122,15 @@ def test_requests_share_a_prefix_and_show_two_views(server):
     assert first[:-1] == second[:-1] and '"dog"' in second[-1]["text"] and form(server.bodies[0]) == "json_schema"
     whole, tinted = (np.asarray(image, int) for image in images(server.bodies[0]))
     mask = toy_input()["references"][0]["mask"]
-    assert abs(whole[mask].mean() - 230) < 5 and (tinted[mask][:, 0] - tinted[mask][:, 1]).mean() > 70
+    assert abs(whole[mask].mean() - 230) < 5
+    assert redness(tinted).mean() == pytest.approx(1000 / 52**2, abs=0.03)  # the L's box is 40 px, and 1.3 times that
     assert out["trace"].mllm_requests[0].reply.input_tokens == 100
 
 
 def test_part_mode_shows_a_close_crop(server):
     invoke(server, search={"mode": "part"})
     assert "part" in server.bodies[0]["messages"][0]["content"][0]["text"]
-    assert images(server.bodies[0])[1].width < 60
+    assert images(server.bodies[0])[1].size == (512, 512)
 
 
 def test_prompts_can_be_overridden(server):

@@ -1,124 +1,132 @@
 """Concepts from any OpenAI-compatible endpoint."""
 
-import re
+import json
 import threading
-import time
 from contextlib import nullcontext
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from cgics_graph.cache import ByteCache
-from cgics_graph.errors import EndpointAuthError, EndpointModelError, EndpointUnavailableError
-from cgics_graph.io.drawing import data_url
-from cgics_graph.io.references import Example
-from cgics_graph.masks import Pixels
-from cgics_graph.method.records import Ask, Reply
-from cgics_graph.mllm.base import Proposer
-from cgics_graph.mllm.dialect import Dialect
-from cgics_graph.mllm.parsing import parse_concepts
-from cgics_graph.mllm.transport import Failure, Transport
-from cgics_graph.mllm.views import two_views
+from tenacity import RetryCallState, Retrying, retry_if_result, stop_after_attempt, wait_exponential
+
+from cgics_graph.errors import EndpointAuthError, EndpointError, EndpointModelError, EndpointUnavailableError
+from cgics_graph.mllm.chat import ChatProposer, Completion, Content
+from cgics_graph.mllm.dialect import Cause, Dialect, cause_of
+from cgics_graph.mllm.responses import Failure, brief
+from cgics_graph.mllm.transport import post
+from cgics_graph.models import registry
 from cgics_graph.models.info import ModelInfo
-from cgics_graph.prompts import Prompts
-from cgics_graph.settings import MllmSettings, SearchSettings
+from cgics_graph.settings.secrets import shown_url
 
-MAX_WAIT = 30
-# Gemini and OpenRouter report these two as plain 400s.
-_BAD_KEY = re.compile(r"api[ _]key", re.IGNORECASE)
-_BAD_MODEL = re.compile(
-    r"model.{0,120}(not found|not exist)|(unknown|invalid|not a valid|no such) model|pinned to", re.IGNORECASE
-)
+MAX_WAIT = 90  # enough for a limit by the minute; a longer wait means a spent quota, which is reported at once
+ANY_LENGTH = 10  # the most words that a concept can be set to have
+_back_off = wait_exponential(multiplier=0.5, max=30)
 
 
-class EndpointProposer(Proposer):
-    def __init__(self, settings: MllmSettings) -> None:
-        self._settings = settings
-        self._prompts = Prompts(settings.prompts)
-        self._transport = Transport(settings)
-        self._dialect = Dialect.first_guess(settings)
-        self._images = ByteCache(16)
-        self._slots = threading.Semaphore(settings.concurrency)
-        self._single_file = threading.Lock()
+@dataclass
+class _Server:
+    """What all calls on one endpoint's model share."""
 
+    dialect: Dialect
+    slots: threading.Semaphore
+    single_file: threading.Lock = field(default_factory=threading.Lock)
+
+
+class EndpointProposer(ChatProposer):
     @property
     def info(self) -> ModelInfo:
-        return ModelInfo(backend="endpoint", models={str(self._settings.model): None})
+        return ModelInfo(backend="endpoint", models={str(self.settings.model): None})
 
-    def views(self, example: Example, settings: SearchSettings) -> list[Pixels]:
-        return two_views(example, settings, self._settings.image_size)
+    def complete(self, content: Content, wants_concepts: bool) -> Completion:
+        """Ask until the server takes the request's fields and the model has room to answer."""
+        server = self._server()
+        dialect = server.dialect
+        body = {"model": self.settings.model, "messages": [{"role": "user", "content": content}]}
+        completions = []
+        while True:
+            outcome = self._send(server, body | dialect.fields(wants_concepts) | self.settings.extra_body)
+            if isinstance(outcome, Failure):
+                dialect = self._after_failure(outcome, dialect, wants_concepts)
+                continue
+            completions.append(outcome)
+            usable = not outcome.cut_off or (wants_concepts and outcome.concepts(ANY_LENGTH))
+            if usable:
+                server.dialect = dialect
+                return _with_all_tokens(completions)
+            roomier = dialect.with_more_room()
+            if roomier is None:
+                return _with_all_tokens(completions)
+            dialect = roomier
 
-    def propose(self, example: Example, ask: Ask, settings: SearchSettings) -> Reply:
-        images = self._images.get_or_make(
-            (example.key, settings), lambda: [data_url(view) for view in self.views(example, settings)]
+    def _server(self) -> _Server:
+        mllm = self.settings
+        request_fields = (mllm.max_tokens, mllm.temperature, json.dumps(mllm.extra_body))
+        return registry.endpoints.get(
+            (mllm.base_url, mllm.model, mllm.concurrency, *request_fields),
+            lambda: _Server(Dialect(mllm.max_tokens, mllm.temperature), threading.Semaphore(mllm.concurrency)),
         )
-        fixed, varying = (self._prompts.render(name, ask, settings) for name in (settings.mode, ask.kind))
-        # What varies comes last, so that a server's prefix cache covers the instructions and the images.
-        content = [
-            {"type": "text", "text": fixed},
-            *({"type": "image_url", "image_url": {"url": url}} for url in images),
-            {"type": "text", "text": varying},
-        ]
-        body = {"model": self._settings.model, "messages": [{"role": "user", "content": content}]}
-        reply, dialect = Reply(prompt=f"{fixed}\n\n{varying}"), self._dialect
-        while True:
-            with self._slots:
-                completion, dialect = self._send(body, dialect)
-            cut_off = _read_into(reply, completion, settings.max_words)
-            if cut_off and not reply.concepts and (roomier := dialect.with_more_room()):
-                dialect = roomier
-                continue
-            if reply.concepts or not cut_off:
-                self._dialect = dialect
-            return reply
 
-    def _send(self, body: dict[str, Any], dialect: Dialect) -> tuple[dict[str, Any], Dialect]:
-        retries = 0
-        while True:
-            try:
-                # A server that failed may be one that takes a request at a time.
-                with self._single_file if retries else nullcontext():
-                    return self._transport.complete(body | dialect.fields() | self._settings.extra_body), dialect
-            except Failure as caught:
-                failure = caught
-            self._raise_if_misconfigured(failure)
-            refused = failure.status in (400, 422, 501) or "response_format" in failure.message
-            if refused and (simpler := dialect.after_refusal(failure.message)):
-                dialect = simpler
-                continue
-            passing = failure.status in (0, 408, 409, 429) or failure.status >= 500
-            if not passing or retries == self._settings.retries:
-                raise EndpointUnavailableError(self._explain("gave no answer", failure))
-            time.sleep(min(MAX_WAIT, 0.5 * 2**retries if failure.retry_after is None else failure.retry_after))
-            retries += 1
+    def _send(self, server: _Server, body: dict[str, Any]) -> Completion | Failure:
+        """Send `body`, and again after each passing fault."""
+        retrying = Retrying(
+            retry=retry_if_result(_worth_waiting_for),
+            stop=stop_after_attempt(1 + self.settings.retries),
+            wait=_seconds_to_wait,
+            retry_error_callback=_last_outcome,
+        )
 
-    def _raise_if_misconfigured(self, failure: Failure) -> None:
-        if failure.status in (401, 403) or (failure.status == 400 and _BAD_KEY.search(failure.message)):
-            what = "refused the key" if self._settings.api_key else "needs a key"
-            raise EndpointAuthError(self._explain(f"{what} (set mllm.api_key)", failure))
-        if failure.status == 404 or (failure.status == 400 and _BAD_MODEL.search(failure.message)):
-            what = f"has no model {self._settings.model!r} (check mllm.model, and any /v1 in mllm.base_url)"
-            raise EndpointModelError(self._explain(what, failure))
+        def attempt() -> Completion | Failure:
+            # A server that failed may be one that takes a request at a time.
+            failed_before = retrying.statistics["attempt_number"] > 1
+            with server.single_file if failed_before else nullcontext():
+                return post(self.settings, body)
 
-    def _explain(self, what: str, failure: Failure) -> str:
+        with server.slots:
+            return retrying(attempt)
+
+    def _after_failure(self, failure: Failure, dialect: Dialect, wants_concepts: bool) -> Dialect:
+        """The dialect to try next. Raises if no change to the request can help."""
+        cause = cause_of(failure)
+        if cause is Cause.CAP_SPENT and (roomier := dialect.with_more_room()):
+            return roomier
+        if cause is Cause.FIELD and (simpler := dialect.after_refusal(failure.message, wants_concepts)):
+            return simpler
+        raise self._error(cause, failure)
+
+    def _error(self, cause: Cause, failure: Failure) -> EndpointError:
+        mllm = self.settings
+        endpoint = f"The endpoint {shown_url(str(mllm.base_url))}"
         status = f"HTTP {failure.status}, " if failure.status else ""
-        return f"The endpoint {self._settings.base_url} {what}: {status}{failure.message}"
+        details = f"{status}{brief(failure.message, mllm.secrets())}"
+        if cause is Cause.KEY:
+            fault = "refused the key" if mllm.api_key else "needs a key"
+            return EndpointAuthError(f"{endpoint} {fault} (set mllm.api_key): {details}")
+        if cause is Cause.MODEL:
+            advice = "check mllm.model, and any /v1 in mllm.base_url"
+            return EndpointModelError(f"{endpoint} has no model {mllm.model!r} ({advice}): {details}")
+        wait = f", and asks for a wait of {failure.retry_after:.0f} s" if failure.retry_after else ""
+        return EndpointUnavailableError(f"{endpoint} gave no answer{wait}: {details}")
 
 
-def _read_into(reply: Reply, completion: dict[str, Any], max_words: int) -> bool:
-    """Fill `reply`, adding up tokens over attempts. Returns whether the text was cut off."""
-    choice, usage = completion["choices"][0], completion.get("usage") or {}
-    message, cut_off = choice["message"], choice.get("finish_reason") == "length"
-    text = message.get("content") or ""
-    if isinstance(text, list):
-        text = "".join(part.get("text") or "" for part in text if isinstance(part, dict))
-    thinking = str(message.get("reasoning_content") or message.get("reasoning") or "")
-    if not text and not cut_off and '"concepts"' in thinking:  # the server filed the answer under thinking
-        text = thinking
-    reply.text = str(text).encode(errors="replace").decode()[-20_000:]
-    # Cut-off prose is thinking, or ends in half a word; cut-off JSON still holds its finished phrases.
-    whole = str(text) if not cut_off or "[" in reply.text else ""
-    reply.concepts = parse_concepts(whole.encode(errors="replace").decode(), max_words)
-    reply.served_by = str(completion["model"]) if completion.get("model") else None
-    for ours, theirs in (("input_tokens", "prompt_tokens"), ("output_tokens", "completion_tokens")):
-        if isinstance(usage.get(theirs), int):
-            setattr(reply, ours, (getattr(reply, ours) or 0) + usage[theirs])
-    return cut_off
+def _worth_waiting_for(outcome: Completion | Failure) -> bool:
+    if not isinstance(outcome, Failure):
+        return False
+    return cause_of(outcome) is Cause.PASSING and (outcome.retry_after or 0) <= MAX_WAIT
+
+
+def _last_outcome(state: RetryCallState) -> Failure:
+    assert state.outcome is not None
+    return state.outcome.result()
+
+
+def _seconds_to_wait(state: RetryCallState) -> float:
+    asked_for = _last_outcome(state).retry_after
+    return _back_off(state) if asked_for is None else asked_for
+
+
+def _with_all_tokens(completions: list[Completion]) -> Completion:
+    """The last completion, with the tokens that all of them cost."""
+    read = [c.input_tokens for c in completions if c.input_tokens is not None]
+    written = [c.output_tokens for c in completions if c.output_tokens is not None]
+    return replace(
+        completions[-1], input_tokens=sum(read) if read else None, output_tokens=sum(written) if written else None
+    )

@@ -1,7 +1,8 @@
 """Every setting, with its default and its range."""
 
+import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
@@ -12,11 +13,13 @@ from pydantic import (
     Field,
     PositiveInt,
     SecretStr,
+    field_serializer,
     field_validator,
     model_validator,
 )
 
 from cgics_graph.errors import unknown
+from cgics_graph.settings.secrets import Secrets, shown_url, tokens_in
 
 Unit = Annotated[float, Field(ge=0, le=1)]
 
@@ -43,7 +46,7 @@ class MllmSettings(Section):
     max_tokens: int = Field(default=512, ge=16)
     temperature: float | None = Field(default=0, ge=0, le=2)
     image_size: int = Field(default=768, ge=64, le=2048)
-    extra_body: dict[str, Any] = {}
+    extra_body: dict[str, Any] = Field(default={}, exclude=True, repr=False)  # it may hold credentials
     prompts: Path | None = None
 
     @field_validator("base_url")
@@ -51,12 +54,29 @@ class MllmSettings(Section):
     def _plain_url(cls, url: str | None) -> str | None:
         if not url:
             return None
-        parts = urlsplit(url.strip())
-        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
-            raise ValueError("expected a URL such as http://localhost:8000/v1")
-        if parts.username or parts.password or parts.query:
+        # This comes before parsing, which takes a password with a "/" in it for a port and a path.
+        if any(mark in url for mark in "@?#"):
             raise ValueError("the URL is written to traces, so it takes no password or query; use api_key")
-        return parts.geturl().rstrip("/").removesuffix("/chat/completions")
+        if not _is_http(url.strip()):
+            raise ValueError("expected a URL such as http://localhost:8000/v1")
+        return urlsplit(url.strip()).geturl().rstrip("/").removesuffix("/chat/completions")
+
+    @field_serializer("base_url", when_used="json-unless-none")
+    def _shown(self, url: str) -> str:
+        return shown_url(url)
+
+    def __repr_args__(self) -> Iterator[tuple[str | None, Any]]:
+        for name, value in super().__repr_args__():
+            yield name, shown_url(value) if name == "base_url" and value else value
+
+    @field_validator("extra_body")
+    @classmethod
+    def _fits_a_request(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        try:
+            json.dumps(fields, allow_nan=False)
+        except (TypeError, ValueError):
+            raise ValueError("expected only what JSON can hold: text, numbers, booleans, lists and tables") from None
+        return fields
 
     @field_validator("api_key")
     @classmethod
@@ -71,6 +91,19 @@ class MllmSettings(Section):
         if self.base_url and not self.model:
             raise ValueError("base_url is set, so model must name the endpoint's model")
         return self
+
+    def secrets(self) -> Secrets:
+        """All that the endpoint is sent in confidence, and might echo."""
+        key = self.api_key.get_secret_value() if self.api_key else None
+        return Secrets({"key": key, "token": tokens_in(self.base_url or ""), "fields": self.extra_body})
+
+
+def _is_http(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:  # its message quotes the URL
+        return False
 
 
 class SegmenterSettings(Section):
@@ -115,6 +148,7 @@ class SearchSettings(Section):
     use_vocabulary: bool = True
     outline_boxes: bool = True
     tiles: bool = True
+    drop_specks: bool = True
     lazy: bool = True
     review: bool = False
 
