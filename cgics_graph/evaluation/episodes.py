@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict, NonNegativeInt
 
 from cgics_graph.errors import InputError
 from cgics_graph.io.files import json_line, parse_line, read_text, write
@@ -20,6 +20,8 @@ Shot = tuple[str, str]
 
 
 class EvalEpisode(BaseModel):
+    model_config = ConfigDict(coerce_numbers_to_str=True)  # ids and categories are often numbers
+
     id: str
     source: str = "all"
     category: str
@@ -28,6 +30,10 @@ class EvalEpisode(BaseModel):
     query_image: str
     query_mask: str | None
     """Null when the target is absent."""
+    count: NonNegativeInt | None = None
+    """How many objects the query holds, if that is known."""
+    standard: bool = False
+    """Whether it was drawn from a benchmark's standard lists and masks, as the paper's episodes were."""
 
     @property
     def shots(self) -> list[Shot]:
@@ -73,8 +79,11 @@ def write_episodes(path: Path, episodes: Iterable[EvalEpisode]) -> None:
 def read_truth(path: str) -> tuple[Mask, Mask]:
     """The target, and the pixels that count: 0 is background, 128 is ignored, anything else is the target."""
     image = open_image(path, "mask")
-    values = np.asarray(image if image.mode in ("L", "P") else image.convert("L"))
-    return (values != 0) & (values != IGNORE), values != IGNORE
+    values = np.asarray(image if len(image.getbands()) == 1 else image.convert("L"))
+    ignored = values == IGNORE
+    if (values == IGNORE - 1).any():  # in a mask that numbers its objects, 128 is one more object
+        ignored[:] = False
+    return (values != 0) & ~ignored, ~ignored
 
 
 class Pool:
@@ -93,8 +102,3 @@ class Pool:
         others = [shot for shot in self._shots[episode.source, episode.category].items() if shot[0] not in used]
         random.Random(f"{self._seed}/{episode.id}").shuffle(others)
         return [*episode.shots, *others][:most]
-
-
-def held_out(position: int) -> bool:
-    """A third of a file's episodes, rotating so that no place within a class is favoured."""
-    return (position + position // 3) % 3 == 2

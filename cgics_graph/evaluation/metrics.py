@@ -1,23 +1,25 @@
-"""The figures. Each mIoU is a percentage, averaged over classes and then over sources or folds."""
+"""The figures. Every IoU, share and error that leaves this module is a percentage."""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from statistics import fmean, pstdev
+from statistics import fmean, median, pstdev
 from typing import Any, TypeVar
 
 import numpy as np
 from pydantic import BaseModel
 
+from cgics_graph.evaluation.intervals import Stratum, estimate
 from cgics_graph.evaluation.protocols import Trial
 from cgics_graph.masks import Region
 
 T = TypeVar("T")
-RESAMPLES = 1000
+RIGHT_IOU = 0.5  # an answer with at least this IoU counts as right
+HISTOGRAM_BINS = 10
 
 
 class Score(BaseModel):
-    """A line of `trials.jsonl`. A trial that failed counts as an IoU of zero, and is tried again on resuming."""
+    """A line of `trials.jsonl`. The fields after `mask` are missing from the lines that release 0.2.0 wrote."""
 
     key: str
     intersection: int = 0
@@ -32,10 +34,22 @@ class Score(BaseModel):
     tokens: int = 0
     error: str | None = None
     mask: Region | None = None
+    episode: str | None = None
+    truth_area: int | None = None
+    instances: int | None = None
+    mllm: str | None = None
+    trace: str | None = None
+    """The trace's path in the folder."""
+    run_id: str | None = None
 
     @property
     def iou(self) -> float:
         return self.intersection / self.union if self.union else float(not self.error)
+
+    @property
+    def final(self) -> bool:
+        """A trial that failed, or whose search was cut short, is tried again on resuming."""
+        return not (self.error or self.degraded)
 
 
 @dataclass(frozen=True)
@@ -43,7 +57,11 @@ class Scored:
     protocol: str
     trial: Trial
     score: Score
-    held_out: bool = False
+
+    @property
+    def absent(self) -> bool:
+        """Whether the query lacks the target: it has no mask, or an empty one."""
+        return not self.trial.episode.query_mask or self.score.truth_area == 0
 
 
 def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> dict[Any, list[T]]:
@@ -53,64 +71,104 @@ def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> dict[Any, list[
     return dict(groups)
 
 
-def accuracy(rows: Sequence[Scored]) -> dict[str, Any]:
-    """Three means with 95% intervals from a seeded Bayesian bootstrap over episodes, which never empties a class.
+def by_source(row: Scored) -> str:
+    return row.trial.episode.source
 
-    `mean_iou` is the plain mean over episodes. `miou_pooled` pools a class's intersections and unions, as the
-    field does. `miou_per_episode` averages a class's IoUs, as the paper does.
+
+def _by_class(row: Scored) -> str:
+    return row.trial.episode.category
+
+
+def _each_iou(row: Scored) -> tuple[float, float]:
+    return 100 * row.score.iou, 1
+
+
+def _pixels(row: Scored) -> tuple[float, float]:
+    return (100 * row.score.intersection, row.score.union) if row.score.union else _each_iou(row)
+
+
+def strata(
+    rows: Sequence[Scored],
+    measure: Callable[[Scored], tuple[float, float]],
+    levels: Sequence[Callable[[Scored], Hashable]] = (),
+    weight: float = 1,
+) -> list[Stratum]:
+    """Rows split by each of `levels` in turn, with the same weight for every group of a level.
+
+    An episode's trials share their query, so they count as one observation.
     """
-    weights = np.vstack([np.ones(len(rows)), np.random.default_rng(0).exponential(size=(RESAMPLES, len(rows)))])
-    intersections, unions, ious = np.array([(r.score.intersection, r.score.union, r.score.iou) for r in rows]).T
-    episodes = [row.trial.episode for row in rows]
-    sources = [
-        list(grouped(members, lambda i: episodes[i].category).values())
-        for members in grouped(range(len(rows)), lambda i: episodes[i].source).values()
-    ]
+    if levels:
+        groups = grouped(rows, levels[0]).values()
+        return [part for group in groups for part in strata(group, measure, levels[1:], weight / len(groups))]
+    episodes = grouped(rows, lambda row: row.trial.episode.id).values()
+    sums = np.array([np.sum([measure(row) for row in trials], axis=0) for trials in episodes], float)
+    return [Stratum(weight, tops=sums[:, 0], bottoms=sums[:, 1])]
 
-    def over_classes(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
-        def ratio(members: list[int]) -> np.ndarray:
-            return weights[:, members] @ top[members] / np.maximum(weights[:, members] @ bottom[members], 1e-12)
 
-        return np.mean([np.mean([ratio(members) for members in classes], 0) for classes in sources], 0)
-
+def accuracy(rows: Sequence[Scored]) -> dict[str, Any]:
+    """The four means of IoU that `figures.FIGURES` defines, with their intervals."""
     means = {
-        "mean_iou": weights @ ious / weights.sum(1),
-        "miou_pooled": over_classes(intersections, unions),
-        "miou_per_episode": over_classes(ious, np.ones(len(rows))),
+        "mean_iou": estimate(strata(rows, _each_iou)),
+        "mean_of_sources": estimate(strata(rows, _each_iou, [by_source])),
+        "miou_pooled": estimate(strata(rows, _pixels, [by_source, _by_class])),
+        "miou_per_episode": estimate(strata(rows, _each_iou, [by_source, _by_class])),
     }
-    figures: dict[str, Any] = {name: 100 * float(values[0]) for name, values in means.items()}
-    figures["intervals"] = {name: (100 * np.percentile(v[1:], [2.5, 97.5])).tolist() for name, v in means.items()}
+    figures: dict[str, Any] = {name: mean.value for name, mean in means.items()}
+    figures["intervals"] = {name: [mean.low, mean.high] for name, mean in means.items()}
     return figures
 
 
 def summarise(rows: Sequence[Scored]) -> dict[str, Any]:
-    present = [row for row in rows if row.trial.episode.query_mask]
-    absent = [row.score for row in rows if not row.trial.episode.query_mask]
-    figures: dict[str, Any] = {"present_targets": len(present), "absent_targets": len(absent)}
+    """A row of the report. A trial that failed gave no answer, so it is counted apart from those that did."""
+    answered = [row for row in rows if not row.score.error]
+    present = [row for row in answered if not row.absent]
+    absent = [row for row in answered if row.absent]
+    figures: dict[str, Any] = {
+        "trials": len(rows),
+        "present_targets": len(present),
+        "absent_targets": len(absent),
+        "errors": len(rows) - len(answered),
+        "degraded": sum(row.score.degraded for row in rows),
+        "score_auroc": _ranking([row.score for row in answered]),
+    }
     if present:
-        figures |= accuracy(present) | {"wrongly_empty": 100 * fmean(not r.score.present for r in present)}
+        ious = [row.score.iou for row in present]
+        figures |= accuracy(present) | _counting(present)
+        figures["wrongly_empty_count"] = sum(not row.score.present for row in present)
+        figures["wrongly_empty"] = 100 * figures["wrongly_empty_count"] / len(present)
+        figures["mean_iou_failures_as_zero"] = 100 * sum(ious) / sum(not row.absent for row in rows)
+        figures["histogram"] = np.histogram(ious, HISTOGRAM_BINS, (0, 1))[0].tolist()
     if absent:
-        figures["empty_on_absent"] = 100 * fmean(not (score.present or score.error) for score in absent)
-    figures["score_auroc"] = _ranking([row.score for row in rows])
-    figures["errors"] = sum(bool(row.score.error) for row in rows)
-    figures["degraded"] = sum(row.score.degraded for row in rows)
-    return figures | {name: fmean(getattr(r.score, name) for r in rows) for name in ("seconds", "requests", "tokens")}
+        figures["empty_on_absent_count"] = sum(not row.score.present for row in absent)
+        figures["empty_on_absent"] = 100 * figures["empty_on_absent_count"] / len(absent)
+    if answered:
+        for cost in ("seconds", "requests", "tokens"):
+            figures[cost] = fmean(getattr(row.score, cost) for row in answered)
+    return figures
+
+
+def _counting(rows: Sequence[Scored]) -> dict[str, float]:
+    pairs = [(row.score.instances, row.trial.episode.count) for row in rows]
+    errors = [abs(found - true) / true for found, true in pairs if true and found is not None]
+    return {"count_error": 100 * median(errors), "counted": len(errors)} if errors else {}
 
 
 def _ranking(scores: Sequence[Score]) -> float | None:
-    """How often a right answer (IoU of a half or more, or rightly empty) has a higher score than a wrong one."""
-    right, wrong = (np.sort([s.score for s in scores if (s.iou >= 0.5) == kind]) for kind in (True, False))
+    """The chance, from 0 to 1, that a right answer has a higher score than a wrong one. A tie counts as a half."""
+    right = np.sort([score.score for score in scores if score.iou >= RIGHT_IOU])
+    wrong = np.sort([score.score for score in scores if score.iou < RIGHT_IOU])
     if not len(right) or not len(wrong):
         return None
-    return float(np.mean([np.searchsorted(wrong, right, side) for side in ("left", "right")]) / len(wrong))
+    beaten = [np.searchsorted(wrong, right, side) for side in ("left", "right")]
+    return float(np.mean(beaten) / len(wrong))
 
 
 def stability(rows: Sequence[Scored]) -> dict[str, float]:
     """The deviation over references for each query, averaged over queries; CV is that over the mean IoU."""
-    queries = [
-        [100 * r.score.iou for r in g] for g in grouped(rows, lambda r: r.trial.episode.id).values() if len(g) > 1
-    ]
+    by_query = grouped((row for row in rows if not row.score.error), lambda row: row.trial.episode.id)
+    queries = [[100 * row.score.iou for row in trials] for trials in by_query.values() if len(trials) > 1]
     if not queries:
         return {}
-    deviation, mean = fmean(map(pstdev, queries)), fmean(map(fmean, queries))
+    deviation = fmean(map(pstdev, queries))
+    mean = fmean(map(fmean, queries))
     return {"std": deviation, "cv": 100 * deviation / mean if mean else 0}

@@ -1,10 +1,11 @@
-"""Each protocol as a list of trials."""
+"""Each protocol as a list of trials, and the plan of a whole evaluation."""
 
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from cgics_graph.errors import InputError, unknown
 from cgics_graph.evaluation.corruptions import GROUPS
 from cgics_graph.evaluation.episodes import EvalEpisode, Pool, Shot
 
@@ -80,3 +81,58 @@ PROTOCOLS: dict[str, Callable[[EvalEpisode, Pool, int], Iterator[Trial]]] = {
     "ablation": _ablation,
     "ablation-selection": lambda episode, pool, seed: _selection(episode, pool, seed, tuple(ABLATIONS)),
 }
+
+
+@dataclass(frozen=True)
+class Plan:
+    episodes: list[EvalEpisode]
+    trials: list[tuple[str, Trial]]
+    """Each with the name of its protocol."""
+    seed: int
+    whole: bool
+    """Whether no episode was left out by a sample or a choice of sources."""
+
+
+def make_plan(
+    episodes: Sequence[EvalEpisode],
+    protocols: Sequence[str] = ("standard",),
+    shots: int | None = None,
+    sources: Sequence[str] = (),
+    sample: int | None = None,
+    seed: int = 0,
+) -> Plan:
+    for name in set(protocols).difference(PROTOCOLS):
+        raise InputError(unknown("protocol", name, PROTOCOLS))
+    pool = Pool(episodes, seed)
+    if shots:
+        episodes = [episode.with_shots(pool.references(episode, shots)) for episode in episodes]
+    chosen = _choose(episodes, sources, sample, seed)
+    trials = [
+        (protocol, trial)
+        for protocol in dict.fromkeys(protocols)
+        for episode in (_one_each_query(chosen) if "selection" in protocol else chosen)
+        if episode.query_mask or protocol == "standard"
+        for trial in PROTOCOLS[protocol](episode, pool, seed)
+    ]
+    if not trials:
+        raise InputError(
+            "No episode suits these protocols. Only `standard` takes absent targets, and `shots` needs four labelled "
+            "photos of a category."
+        )
+    return Plan(chosen, trials, seed, whole=len(chosen) == len(episodes))
+
+
+def _choose(
+    episodes: Sequence[EvalEpisode], sources: Sequence[str], sample: int | None, seed: int
+) -> list[EvalEpisode]:
+    known = {episode.source for episode in episodes}
+    for name in set(sources) - known:
+        raise InputError(unknown("source", name, known))
+    chosen = [episode for episode in episodes if not sources or episode.source in sources]
+    if sample is None or sample >= len(chosen):
+        return chosen
+    return [chosen[i] for i in sorted(random.Random(seed).sample(range(len(chosen)), sample))]
+
+
+def _one_each_query(episodes: Sequence[EvalEpisode]) -> list[EvalEpisode]:
+    return list({(e.source, e.category, e.query_image): e for e in reversed(episodes)}.values())[::-1]

@@ -1,5 +1,15 @@
 """The paper's figures (Chen, Zheng and Ji, 2026): SAM3 with Qwen3-VL-4B, one reference. None was measured here."""
 
+from dataclasses import dataclass, field
+
+from cgics_graph.evaluation.datasets import BENCHMARKS
+from cgics_graph.evaluation.protocols import Plan
+from cgics_graph.models.info import ModelInfo
+from cgics_graph.settings import Settings
+
+# Switches off every addition to the paper's method.
+PUBLISHED = {"search": {"absence": False, "use_vocabulary": False, "outline_boxes": False, "tiles": False}}
+
 BY_BENCHMARK = {
     "pascal-5i": {"mIoU": 89.3, "CV %": 7.8},
     "coco-20i": {"mIoU": 72.3, "CV %": 12.9},
@@ -18,12 +28,48 @@ ABLATION_ON_COCO = {
 CORRUPTION_LOSS = 3.1
 
 
-def published(protocol: str, condition: str, source: str, sources: set[str]) -> dict[str, float] | None:
-    """The paper's figure for a row of a report, if the row is on one of its benchmarks."""
-    benchmarks = {name.partition("/")[0] for name in sources}
-    if source != "all" or len(benchmarks) != 1:
-        return None
-    benchmark = benchmarks.pop()
-    if protocol.startswith("ablation"):
-        return ABLATION_ON_COCO.get(condition) if benchmark == "coco-20i" else None
-    return BY_BENCHMARK.get(benchmark) if condition in ("full", "clean") else None
+@dataclass(frozen=True)
+class Paper:
+    """How an evaluation stands to the paper's."""
+
+    benchmark: str | None = None
+    """Set only when the figures may stand side by side: on SAM3, with a benchmark's standard episodes."""
+    notes: list[str] = field(default_factory=list)
+
+    def figures(self, protocol: str, condition: str) -> dict[str, float] | None:
+        if protocol.startswith("ablation"):
+            return ABLATION_ON_COCO.get(condition) if self.benchmark == "coco-20i" else None
+        return BY_BENCHMARK.get(self.benchmark or "") if condition in ("full", "clean") else None
+
+    @property
+    def corruption_loss(self) -> float | None:
+        return CORRUPTION_LOSS if self.benchmark == "coco-20i" else None
+
+
+def against_paper(plan: Plan, settings: Settings, segmenter: ModelInfo, mllm: str) -> Paper:
+    folds = {episode.source for episode in plan.episodes}
+    name, *others = {fold.partition("/")[0] for fold in folds}
+    if others or name not in BY_BENCHMARK:
+        return Paper()
+
+    obstacles = []
+    if not segmenter.backend.startswith("sam3"):
+        obstacles.append(f"the segmenter is {segmenter.backend}, not SAM3")
+    if not all(episode.standard for episode in plan.episodes):
+        obstacles.append(f"the episodes were drawn without {BENCHMARKS[name].standard}")
+    if any(len(episode.shots) > 1 for episode in plan.episodes):
+        obstacles.append("the episodes have more than one reference")
+    if obstacles:
+        return Paper(notes=[f"Not comparable with the published figures: {'; '.join(obstacles)}."])
+
+    differences = []
+    if not plan.whole or len(folds) < BENCHMARKS[name].folds:
+        differences.append(f"only {len(plan.episodes)} of the benchmark's episodes were run")
+    if "qwen3-vl-4b" not in mllm.lower():
+        differences.append(f"the MLLM is {mllm}")
+    if any(getattr(settings.search, addition) for addition in PUBLISHED["search"]):
+        differences.append("our additions to the method are on (--published switches them off)")
+    notes = ["The paper's mIoU is per-episode mIoU, with SAM3 and Qwen3-VL-4B, on the authors' own draw of episodes."]
+    if differences:
+        notes.append(f"Unlike in the paper, {'; '.join(differences)}.")
+    return Paper(name, notes)

@@ -5,6 +5,8 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from cgics_graph.tracing.wording import counted
+
 
 @cache
 def _environment() -> Environment:
@@ -12,6 +14,8 @@ def _environment() -> Environment:
         loader=PackageLoader("cgics_graph.pages"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
     environment.filters["fixed"] = lambda value, digits=2: "\u2013" if value is None else f"{value:.{digits}f}"
+    environment.filters["signed"] = lambda value: f"{value:+.1f}"
+    environment.filters["counted"] = counted
     return environment
 
 

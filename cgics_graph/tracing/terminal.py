@@ -1,7 +1,10 @@
 """Traces in the terminal: one as a tree, two side by side."""
 
+from collections.abc import Iterable, Sequence
+
+from rich import box
 from rich.console import Group
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 from rich.tree import Tree
 
@@ -15,6 +18,15 @@ _STYLES = {"winner": "bold green", "pruned": "dim", "skipped": "dim", "rejected"
 def plain(text: object, style: str = "") -> Text:
     """Text that cannot act as markup or as an escape sequence."""
     return Text("".join(c if c.isprintable() or c == "\n" else "?" for c in str(text)), style)
+
+
+def table(title: str, headings: Sequence[str], rows: Sequence[Iterable[object]]) -> Group:
+    """A titled table whose cells wrap and are never cut."""
+    columns = (Column(plain(heading), overflow="fold") for heading in headings)
+    grid = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for row in rows:
+        grid.add_row(*map(plain, row))
+    return Group(plain(title, "bold"), grid if rows else plain("none"), "")
 
 
 def _scores(node: Node) -> str:
@@ -41,18 +53,15 @@ def show(trace: Trace) -> Group:
 
 def diff(first: Trace, second: Trace) -> Table:
     """Rows that differ are highlighted; settings are listed only where they differ."""
-    table = Table("", "first", "second")
-    facts, settings = (_facts(first), _facts(second)), (_settings(first), _settings(second))
+    grid = Table("", "first", "second")
+    facts = (_facts(first), _facts(second))
+    settings = (wording.flattened(first.settings), wording.flattened(second.settings))
     for sides, always in ((settings, False), (facts, True)):
         for key in sides[0] | sides[1]:
             values = [side.get(key, "-") for side in sides]
             if always or values[0] != values[1]:
-                table.add_row(plain(key), *map(plain, values), style="yellow" if values[0] != values[1] else "")
-    return table
-
-
-def _settings(trace: Trace) -> dict[str, object]:
-    return {f"{section}.{name}": v for section, values in trace.settings.items() for name, v in values.items()}
+                grid.add_row(plain(key), *map(plain, values), style="yellow" if values[0] != values[1] else "")
+    return grid
 
 
 def _facts(trace: Trace) -> dict[str, object]:

@@ -1,7 +1,7 @@
 """How every viewer words and orders a trace."""
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
 
 from cgics_graph.method.records import Node, Search
 from cgics_graph.models.info import ModelInfo
@@ -20,6 +20,15 @@ STOPS = {
     "disabled": "concepts are switched off",
     None: "unfinished",
 }
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
+
+
+def flattened(settings: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
+    """Settings by their full names, such as `search.rounds`."""
+    return {f"{section}.{name}": value for section, values in settings.items() for name, value in values.items()}
 
 
 def headline(trace: "Trace") -> str:
