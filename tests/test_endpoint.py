@@ -4,20 +4,26 @@ import base64
 import io
 import json
 import logging
+import math
 import socket
 import threading
 import time
+import traceback
 from pathlib import Path
+from types import SimpleNamespace
+from urllib.parse import quote
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from langgraph.checkpoint.memory import InMemorySaver
 from PIL import Image
 
-from cgics_graph import build_graph
+from cgics_graph import Settings, build_graph
 from cgics_graph.errors import EndpointAuthError, EndpointModelError, EndpointUnavailableError, SettingsError
 from cgics_graph.mllm.parsing import parse_concepts
+from cgics_graph.settings.secrets import Secrets
 from cgics_graph.testing import ScriptedSegmenter, toy_input
 from tests.helpers import dog_segmenter
 from tests.mock_server import refuses, says
@@ -133,6 +139,19 @@ def test_part_mode_shows_a_close_crop(server):
     assert images(server.bodies[0])[1].size == (512, 512)
 
 
+@pytest.mark.parametrize("side", [20, 200])
+def test_a_small_object_fills_the_second_view(server, side):
+    image = np.zeros((1500, 2000, 3), np.uint8)
+    mask = np.zeros(image.shape[:2], bool)
+    mask[700 : 700 + side, 900 : 900 + side] = True
+    invoke(server, {"references": [{"image": image, "mask": mask}], "query": image})
+    whole, close_up = images(server.bodies[0])
+    assert whole.size == (768, 576)
+    assert max(close_up.size) == 512
+    assert redness(np.asarray(close_up)).mean() > 0.35
+    assert "close crop" in server.bodies[0]["messages"][0]["content"][0]["text"]
+
+
 def test_prompts_can_be_overridden(server):
     Path("initial.txt").write_text("Nenne $count Namen.")
     invoke(server, prompts=Path().absolute())
@@ -224,3 +243,137 @@ def test_any_text_gives_short_distinct_printable_phrases(text):
     phrases = parse_concepts(text)
     assert len(set(phrases)) == len(phrases)
     assert all(1 <= len(phrase.split()) <= 3 and phrase.isprintable() for phrase in phrases)
+
+
+@pytest.fixture
+def waits(monkeypatch):
+    """The seconds that the client would have slept."""
+    slept = []
+    monkeypatch.setattr("tenacity.nap.time", SimpleNamespace(sleep=slept.append))
+    return slept
+
+
+def in_turn(*replies):
+    remaining = list(replies)
+    return lambda body: remaining.pop(0)
+
+
+def gemini_limit(delay):
+    details = [{"@type": "google.rpc.QuotaFailure"}, {"@type": "google.rpc.RetryInfo", "retryDelay": delay}]
+    return 429, [{"error": {"code": 429, "message": "You exceeded your current quota", "details": details}}]
+
+
+def test_geminis_rate_limit_is_waited_out(server, waits):
+    server.behave = in_turn(gemini_limit("58s"), refuses(503, "overloaded"), says())
+    assert invoke(server)["concept"] == "dog"
+    assert waits == [59, 1]
+
+
+def test_a_quota_that_is_spent_for_the_day_is_reported_at_once(server, waits):
+    server.behave = lambda body: gemini_limit("7199s")
+    with pytest.raises(EndpointUnavailableError, match="a wait of 7200 s"):
+        invoke(server)
+    assert waits == []
+
+
+SPENT = refuses(400, "Could not finish the message because max_tokens or model output limit was reached.")
+
+
+def test_a_400_for_a_spent_cap_raises_the_cap_and_keeps_the_schema(server):
+    def behave(body):
+        return SPENT if body.get("max_completion_tokens", math.inf) < 5000 else openai_reasoning(body)
+
+    server.behave = behave
+    assert invoke(server)["concept"] == "dog"
+    assert server.bodies[-1]["max_completion_tokens"] == 8192
+    assert form(server.bodies[-1]) == "json_schema"
+    server.bodies.clear()
+    invoke(server, timeout=77)
+    assert len(server.bodies) == 1
+
+
+def test_a_cap_that_is_never_enough_ends_in_an_error(server):
+    server.behave = lambda body: SPENT
+    with pytest.raises(EndpointUnavailableError, match="output limit"):
+        invoke(server)
+    assert [body["max_tokens"] for body in server.bodies] == [512, 2048, 8192, 16384]
+
+
+SECRET = 'tok/Zq81"é-Xv93kPw7LmR2'
+ECHOES = [
+    lambda body: refuses(400, f"Bad request: {body}"),
+    lambda body: refuses(422, json.dumps(body["auth"])),
+    lambda body: (400, {"detail": [{"input": body["auth"]}]}),
+    lambda body: (400, f"<html>{quote(SECRET, safe='')}</html>"),
+    lambda body: refuses(400, f"input_value='{SECRET[:9]}...{SECRET[-12:]}'"),
+    lambda body: says(f"Your request had {SECRET} in it."),
+]
+
+
+@pytest.mark.parametrize("echo", ECHOES)
+def test_an_echoed_secret_reaches_no_trace_checkpoint_or_log(server, caplog, echo):
+    server.behave = lambda body: echo(body) if len(server.bodies) > 1 else says()
+    settings = Settings(mllm=server.mllm | {"extra_body": {"auth": [{"value": SECRET}]}})
+    saver = InMemorySaver()
+    graph = build_graph(settings, segmenter=ScriptedSegmenter({"dog": (0.6, 1)}), checkpointer=saver)
+    with caplog.at_level(logging.DEBUG):
+        out = graph.invoke(toy_input(), {"configurable": {"thread_id": "1"}})
+    kept = [out["trace"].model_dump_json(), saver.blobs, saver.writes, caplog.text, settings, settings.model_dump()]
+    assert server.bodies[-1]["auth"] == [{"value": SECRET}]
+    assert "Zq81" not in str(kept)
+    assert "Xv93" not in str(kept)
+
+
+def test_no_secret_is_in_an_error_or_in_what_it_is_chained_to(server):
+    token = "a1B2c3D4e5F6g7H8i9"
+    server.behave = lambda body: refuses(404, f"No route /{token}/v1 for {body['user']} with pin {body['pin']}")
+    mllm = {"base_url": server.mllm["base_url"].replace("/v1", f"/{token}/v1"), "model": "m"}
+    mllm["extra_body"] = {"user": "correcthorse", "pin": 9731}
+    with pytest.raises(EndpointModelError) as caught:
+        invoke(server, **mllm)
+    assert str(caught.value).endswith("No route /[hidden]/v1 for [hidden] with pin [hidden]")
+    assert caught.value.__context__ is None
+    assert token not in f"{caught.value} {caught.value.trace.model_dump_json()} {Settings(mllm=mllm)!r}"
+
+
+def test_names_that_extra_body_offers_stay_in_the_answer(server):
+    server.behave = lambda body: says("bicycle")
+    out = invoke(server, segmenter=ScriptedSegmenter({"bicycle": (1, 1)}), extra_body={"guided_choice": ["bicycle"]})
+    assert out["concept"] == "bicycle"
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "http://me:hunter/22@localhost/v1",
+        "http://me:22/hunter@localhost/v1",
+        "http://me:hunter#22@localhost/v1",
+        "http://me:[hunter]@localhost/v1",
+        "http://localhost/v1?key=hunter",
+        "http://localhost:hunter/v1",
+    ],
+)
+def test_a_url_with_a_password_is_refused_without_being_shown(url):
+    with pytest.raises(SettingsError, match="base_url") as caught:
+        Settings(mllm={"base_url": url, "model": "m"})
+    assert "hunter" not in "".join(traceback.format_exception_only(caught.value))
+
+
+@given(st.text(min_size=8, max_size=40).filter(lambda text: "hidden" not in text), st.text(), st.text())
+def test_any_secret_is_hidden_wherever_an_error_quotes_it(secret, before, after):
+    assert secret not in Secrets({"field": [secret]}).out_of_error(before + secret + after)
+
+
+@pytest.mark.parametrize(
+    "junk",
+    [
+        "As an AI, I can\u2019t identify people. For safety, please ask something else, as I cannot help.",
+        "No.",
+        '{"concepts": ["N/A", "unknown", "I cannot tell"]}',
+        "<html><body>Bad gateway</body></html>",
+        "%%% ### ???",
+        "<|im_end|>",
+    ],
+)
+def test_refusals_and_junk_hold_no_concept(junk):
+    assert parse_concepts(junk) == []

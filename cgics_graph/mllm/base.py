@@ -30,7 +30,7 @@ class Proposer(Protocol):
             pictures: RGB arrays of uint8, each height x width x 3.
         """
         raise SetupError(
-            f"The proposer {type(self).__name__} cannot answer a question about pictures. "
+            f"The proposer {self.__class__.__name__} cannot answer a question about pictures. "
             "Give it a method `ask(self, question, pictures)` that returns a `Reply` with the answer in `text`."
         )
 
