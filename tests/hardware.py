@@ -1,7 +1,6 @@
 """Stand-ins for hardware that a test machine may lack. Each acts on the thread that enters it."""
 
 import torch
-from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -11,14 +10,7 @@ aten = torch.ops.aten
 class Bfloat16Products(TorchDispatchMode):
     """Multiplies bfloat16 values, sums in float32 and rounds the result, as the hardware does, at float32's speed."""
 
-    PRODUCTS = (
-        aten.mm,
-        aten.addmm,
-        aten.bmm,
-        aten.baddbmm,
-        aten.convolution,
-        aten._scaled_dot_product_flash_attention_for_cpu,
-    )
+    PRODUCTS = (aten.mm, aten.addmm, aten.bmm, aten.convolution, aten._scaled_dot_product_flash_attention_for_cpu)
 
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
         if op.overloadpacket not in self.PRODUCTS or args[0].dtype != torch.bfloat16:
@@ -37,12 +29,3 @@ class OneDevice(TorchDispatchMode):
         devices = {t.device for t in tree_leaves((args, kwargs)) if torch.is_tensor(t) and t.ndim}
         assert len(devices) < 2 or op.overloadpacket in self.CROSSINGS, f"{op} mixes {devices}"
         return op(*args, **kwargs or {})
-
-
-class ReadsAsOnes(TorchFunctionMode):
-    """Lets values be fetched from the `meta` device, which holds none."""
-
-    def __torch_function__(self, call, types, args=(), kwargs=None):
-        if getattr(call, "__name__", "") in ("cpu", "tolist", "item", "__bool__") and args[0].is_meta:
-            args = (torch.ones_like(args[0], device="cpu"), *args[1:])
-        return call(*args, **kwargs or {})

@@ -19,15 +19,16 @@ from cgics_graph.io.references import load_examples
 from cgics_graph.method.records import Candidate, Exemplar
 from cgics_graph.models import hub
 from cgics_graph.segmenters import Prompt, Target, backends, load_segmenter
+from cgics_graph.segmenters.sam3 import layers, stock
+from cgics_graph.segmenters.sam3 import network as network_module
 from cgics_graph.segmenters.sam3 import segmenter as module
-from cgics_graph.segmenters.sam3 import stock
 from cgics_graph.segmenters.sam3.checkpoint import VOCABULARY
 from cgics_graph.segmenters.sam3.method import ALL_HEADS, Grounding, Sam3Method, stitched
 from cgics_graph.segmenters.sam3.network import Network, match_meta
 from cgics_graph.settings import SearchSettings, SegmenterSettings
 from cgics_graph.testing import ScriptedProposer, toy_input
 from cgics_graph.testing.sam3 import byte_tokenizer, meta_checkpoint, random_sam3, tiny_config
-from tests.hardware import OneDevice, ReadsAsOnes
+from tests.hardware import OneDevice
 from tests.helpers import BOX
 
 PHOTO = load_photo(toy_input()["query"])
@@ -59,16 +60,65 @@ def test_the_compiled_encoder_agrees():
     assert errors.pop("mask_iou") > 0.99 and max(errors.values()) < 1e-4
 
 
-def test_no_stage_leaves_a_tensor_behind_on_the_cpu(monkeypatch):
-    monkeypatch.setattr("cgics_graph.segmenters.sam3.network.autocast", lambda *_: nullcontext())
-    model = random_sam3(tiny_config())
-    with OneDevice(), ReadsAsOnes():
-        network = Network(model, torch.device("meta"), torch.float32)
-        image = network.encode(PHOTO.pixels)
-        geometry = network.geometry(image.coarse, [BOX])
-        prompts = [torch.cat([network.text(tokens), geometry]) for tokens in ([1, 2], [1, 2, 3])]
-        answers = network.ground(image, prompts, ALL_HEADS, 0.5)
-    assert image.coarse.is_meta and [len(answer.instances) for answer in answers] == [len(answers[0].scores)] * 2
+@pytest.mark.parametrize(("heads", "reads"), [(["semantic"], 2), (["presence"], 1), (ALL_HEADS, 5)])
+def test_passes_stay_on_the_device_and_read_only_their_results(heads, reads, monkeypatch):
+    """The `meta` device holds no values, so any other read raises."""
+    read = []
+    monkeypatch.setattr(network_module, "autocast", lambda *_: nullcontext())
+    monkeypatch.setattr(network_module, "download", lambda tensor: read.append(tensor) or np.ones(tensor.shape))
+    network = Network(random_sam3(tiny_config()), torch.device("meta"), torch.float32)
+    network.fixed_shapes = True
+    with OneDevice():
+        image, _ = network.encode([PHOTO.pixels] * 2)
+        geometry = network.geometry(image, [BOX])
+        prompts = [torch.cat([text, geometry]) for text in network.texts([[1, 2], [1, 2, 3]])]
+        network.ground(image, prompts, heads, 0.5)
+    assert [tensor.is_meta for tensor in read] == [True] * reads
+
+
+def test_a_gpus_batches_and_padding_change_no_answer():
+    plain, padded = tiny(), tiny()
+    padded.network.fixed_shapes = True
+    padded.batch_size = 16
+    padded.photo_batch = 2
+    photos = [load_photo(toy_input(seed)["query"]) for seed in range(3)]
+    phrases = ["a" * length for length in range(0, 40, 4)]
+    padded.encode_many([*photos, photos[0]])
+    padded.network.encode = None
+    for photo in photos:
+        for answers in zip(padded.ground(photo, phrases, [BOX]), plain.ground(photo, phrases, [BOX]), strict=True):
+            errors = stock.agreement(*answers)
+            assert errors.pop("mask_iou") > 0.99
+            assert max(errors.values()) < 1e-4
+
+
+def test_the_gpus_group_norm_is_pytorchs():
+    norm = random_sam3(tiny_config()).mask_decoder.pixel_decoder.norms[0]
+    features = torch.randn(2, 32, 5, 7, generator=torch.Generator().manual_seed(0)) * 3 + 2
+    torch.testing.assert_close(layers._group_norm(norm, features), norm(features))
+
+
+def test_an_encodings_size_is_known_beforehand():
+    network = tiny("bfloat16").network
+    (encoding,) = network.encode([PHOTO.pixels])
+    assert network.encoding_bytes == pytest.approx(sum(part.nbytes for part in encoding), rel=0.01)
+
+
+def test_a_batch_of_photos_that_does_not_fit_is_halved(monkeypatch):
+    ours = tiny()
+    photos = [load_photo(toy_input(seed)["query"]) for seed in range(4)]
+    real = ours.network.encode
+
+    def cramped(batch):
+        if len(batch) > 2:
+            raise torch.OutOfMemoryError
+        return real(batch)
+
+    ours.photo_batch = 4
+    monkeypatch.setattr(ours.network, "encode", cramped)
+    ours.encode_many(photos)
+    assert ours.photo_batch == 2
+    assert all(ours.cache.get(photo.key) for photo in photos)
 
 
 def test_through_the_whole_graph_each_image_is_encoded_once(tiny_sam3, monkeypatch):

@@ -47,19 +47,18 @@ def _in_blocks(query: Tensor, key: Tensor, value: Tensor, scale: float | None) -
 
     # Scores are rounded to bfloat16 here, as they are not in the fused kernel, so large ones lose precision.
     # Centring the keys makes them smaller. It shifts all of a query's scores alike, which softmax ignores.
-    key = key - key.mean(2, keepdim=True)
+    key = (key - key.mean(2, keepdim=True)).mul_(scale)
     query, key, value = (tensor.flatten(0, 1).contiguous() for tensor in (query, key, value))
 
     heads, queries, keys = len(query), query.shape[1], key.shape[1]
     rows_at_once = math.ceil(queries / math.ceil(queries / QUERIES_PER_BLOCK))
     heads_at_once = max(1, SCORES_PER_BLOCK // (rows_at_once * keys))
     mixed = query.new_empty(heads, queries, value.shape[2])
-    unused = query.new_zeros(())  # baddbmm scales before it rounds, and with beta=0 it adds nothing
     for first_head in range(0, heads, heads_at_once):
         group = slice(first_head, first_head + heads_at_once)
         for first_row in range(0, queries, rows_at_once):
             rows = slice(first_row, first_row + rows_at_once)
-            scores = torch.baddbmm(unused, query[group, rows], key[group].mT, beta=0, alpha=scale)
+            scores = torch.bmm(query[group, rows], key[group].mT)
             mixed[group, rows] = torch.bmm(scores.softmax(-1), value[group])
     return mixed.view(shape)
 

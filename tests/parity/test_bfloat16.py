@@ -18,12 +18,13 @@ pytestmark = pytest.mark.parity
 def test_bfloat16_stays_near_metas_float32():
     network, expected = Network(random_sam3(), torch.device("cpu"), torch.bfloat16), np.load(EXPECTED)
     with Bfloat16Products():
-        image = network.encode(photo().pixels)
+        (image,) = network.encode([photo().pixels])
         for case in ("text", "both"):
-            text = network.text(expected[f"{case}.tokens"].tolist())
-            prompt = torch.cat([text, network.geometry(image.coarse, CASES[case][1])])
+            (text,) = network.texts([expected[f"{case}.tokens"].tolist()])
+            prompt = torch.cat([text, network.geometry(image, CASES[case][1])])
             found = kept(network.ground(image, [prompt], ALL_HEADS, 0)[0])
             errors = {name: relative_error(value, expected[f"{case}.{name}"]) for name, value in found.items()}
             overlap = iou(found["semantic"] > 0, expected[f"{case}.semantic"] > 0)
             print(case, errors, overlap)
-            assert 1e-4 < max(errors.values()) < 0.05 and overlap > 0.95
+            assert 1e-4 < max(errors.values()) < 0.05
+            assert overlap > 0.95

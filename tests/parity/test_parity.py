@@ -44,7 +44,7 @@ def test_a_batch_of_unequal_phrases_agrees(sam3, monkeypatch):
 
 def test_comparison_notices_a_dropped_geometry_token(sam3, monkeypatch):
     encoding = sam3._encoding(photo())
-    monkeypatch.setattr(sam3, "_encoding", lambda _: encoding._replace(no_boxes=encoding.no_boxes[:0]))
+    monkeypatch.setattr(sam3, "_encoding", lambda _: encoding._replace(no_boxes=encoding.no_boxes[:, :0]))
     (answer,) = sam3.ground(photo(), [CASES["text"][0]], threshold=0)
     assert errors(answer, "text")["semantic"] > 10 * TOLERANCE
 

@@ -14,7 +14,7 @@ from cgics_graph.io.images import Photo
 from cgics_graph.log import log
 from cgics_graph.masks import Box
 from cgics_graph.models.compute import dtype_name, exclusive, pick_device, pick_dtype
-from cgics_graph.models.hub import fetch, load_model, revision
+from cgics_graph.models.hub import WEIGHTS, cached, fetch, load_model, revision
 from cgics_graph.models.info import ModelInfo
 from cgics_graph.segmenters.sam3.checkpoint import VOCABULARY, clip_tokenizer, convert, read_merges
 from cgics_graph.segmenters.sam3.method import ALL_HEADS, Grounding, Head, Sam3Method
@@ -23,6 +23,14 @@ from cgics_graph.settings import SegmenterSettings
 
 CACHE_MB = 1024
 GPU_BATCH = 8
+GPU_PHOTO_BATCH = 4
+CACHED_PER_PHOTO = 4
+"""Room in the cache for each photo of a batch: itself, its canvas, and as much again for the batch before."""
+CHECKPOINT = "sam3.pt"
+DOES_NOT_FIT = (
+    "SAM3 does not fit in the GPU's free memory, even a phrase at a time. Leave it more (for vLLM, lower "
+    "--gpu-memory-utilization), or choose another card with segmenter.device."
+)
 
 
 class Sam3Segmenter(Sam3Method):
@@ -33,7 +41,10 @@ class Sam3Segmenter(Sam3Method):
         self.tokenizer = tokenizer
         self.cache = ByteCache(CACHE_MB if settings.cache_mb is None else settings.cache_mb)
         self._texts = ByteCache(16)
-        self.batch_size = GPU_BATCH if device.type == "cuda" else 1  # one phrase already fills a CPU
+        if device.type == "cuda":  # one phrase, or one photo, already fills a CPU
+            self.batch_size = GPU_BATCH
+            room = self.cache.budget // (CACHED_PER_PHOTO * self.network.encoding_bytes)
+            self.photo_batch = max(1, min(GPU_PHOTO_BATCH, room))
         self.info = ModelInfo(
             backend="sam3", models={settings.weights: version}, device=str(device), dtype=dtype_name(dtype)
         )
@@ -48,10 +59,29 @@ class Sam3Segmenter(Sam3Method):
         return self.tokenizer(phrase, truncation=True, max_length=limit)["input_ids"]
 
     def _encoding(self, photo: Photo) -> Encoding:
-        return self.cache.get_or_make(photo.key, lambda: self.network.encode(photo.pixels))
+        return self.cache.get_or_make(photo.key, lambda: self.network.encode([photo.pixels])[0])
 
-    def _text(self, phrase: str) -> torch.Tensor:
-        return self._texts.get_or_make(phrase, lambda: self.network.text(self.token_ids(phrase)))
+    def _read(self, phrases: Sequence[str]) -> list[torch.Tensor]:
+        known = {phrase: self._texts.get(phrase) for phrase in phrases}
+        new = [phrase for phrase, text in known.items() if text is None]
+        for phrase, text in zip(new, self.network.texts([self.token_ids(phrase) for phrase in new]), strict=True):
+            known[phrase] = self._texts.put(phrase, text)
+        return [known[phrase] for phrase in phrases]
+
+    @exclusive
+    def encode_many(self, photos: Sequence[Photo]) -> None:
+        waiting = list({photo.key: photo for photo in photos if self.cache.get(photo.key) is None}.values())
+        while self.photo_batch > 1 and (batch := waiting[: self.photo_batch]):
+            try:
+                encodings = self.network.encode([photo.pixels for photo in batch])
+            except torch.OutOfMemoryError:
+                self.network.launch.stop_recording()
+                self.photo_batch //= 2  # down to one at a time, which `ground` does when a photo is needed
+                log.warning("out_of_gpu_memory", photo_batch=self.photo_batch)
+                continue
+            for photo, encoding in zip(batch, encodings, strict=True):
+                self.cache.put(photo.key, encoding)
+            del waiting[: len(batch)]
 
     @exclusive
     def ground(
@@ -67,26 +97,35 @@ class Sam3Segmenter(Sam3Method):
         while True:
             try:
                 image = self._encoding(photo)
-                geometry = self.network.geometry(image.coarse, boxes) if boxes else image.no_boxes
+                geometry = self.network.geometry(image, boxes)
                 while batch := phrases[len(results) : len(results) + self.batch_size]:
-                    prompts = [torch.cat([self._text(phrase), geometry]) for phrase in batch]
+                    prompts = [torch.cat([text, geometry]) for text in self._read(batch)]
                     results += self.network.ground(image, prompts, heads, threshold)
                 return results
             except torch.OutOfMemoryError as error:
                 if cleared:
-                    raise SetupError("SAM3 does not fit in the GPU's free memory, even a phrase at a time.") from error
-            if self.batch_size > 1:
+                    raise SetupError(DOES_NOT_FIT) from error
+            # Outside the handler, since the error holds on to the failed pass's tensors.
+            if self.network.launch.records:
+                self.network.launch.stop_recording()
+            elif self.batch_size > 1:
                 self.batch_size //= 2
             else:
                 self.cache.budget //= 2
                 self.cache.clear()
+                self.photo_batch = 1
                 cleared = True
             log.warning("out_of_gpu_memory", batch_size=self.batch_size, cache_cleared=cleared)
 
 
-def fetch_weights(name: str, file: str = "model.safetensors") -> Path:
+def weights_file(name: str) -> str:
+    """Which of the hub's two copies to use: Meta's checkpoint only if it is on disk and transformers' is not."""
+    return CHECKPOINT if cached(name) is None and cached(name, CHECKPOINT) else WEIGHTS
+
+
+def fetch_weights(name: str, file: str | None = None) -> Path:
     try:
-        return fetch(name, file)
+        return fetch(name, file or weights_file(name))
     except SetupError as error:
         raise type(error)(
             f"{error} Or point segmenter.weights at a folder or sam3.pt that you have, or use the lite back end."
@@ -95,11 +134,11 @@ def fetch_weights(name: str, file: str = "model.safetensors") -> Path:
 
 def load_parts(path: Path) -> tuple[Any, Any]:
     """The float32 model and its tokenizer, from a transformers folder or from Meta's checkpoint."""
-    if path.is_dir() and (any(path.glob("*.safetensors")) or not (path / "sam3.pt").exists()):
+    if path.is_dir() and (any(path.glob("*.safetensors")) or not (path / CHECKPOINT).exists()):
         if not (path / "config.json").is_file():
             raise SetupError(f"{path} holds no SAM3: get it from https://huggingface.co/facebook/sam3.")
         return load_model(Sam3Model, path, dtype=torch.float32), _tokenizer(path, Sam3Config())
-    path = path / "sam3.pt" if path.is_dir() else path
+    path = path / CHECKPOINT if path.is_dir() else path
     config = Sam3Config()
     with no_init_weights():
         model = Sam3Model(config)
