@@ -5,12 +5,16 @@ scripted scores and exemplars. The MLLM answers at once on both sides, which fav
 """
 
 import argparse
+import itertools
 import json
 import resource
+import statistics
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -33,6 +37,8 @@ from cgics_graph.testing.sam3 import byte_tokenizer, random_sam3, tiny_config
 
 Batch = dict[str, tuple[float, float]]
 BOXES = [(0.1, 0.1, 0.5, 0.8), (0.55, 0.2, 0.9, 0.7)]
+GPU_RUNS = 5
+TOKENIZER = byte_tokenizer()
 ENCODER_FLOP = 5.6e12  # the trunk's products and attention, and the three pyramid levels
 
 
@@ -70,10 +76,18 @@ SCRIPTS = {
 }
 
 
+@cache  # decoding the sample photos is no part of either side's work
 def episode(query: int = 0) -> dict[str, Any]:
     rows, columns = np.ogrid[:300, :451]
     mask = ((rows - 150) / 120) ** 2 + ((columns - 220) / 160) ** 2 < 1
     return {"references": [{"image": data.chelsea(), "mask": mask}], "query": np.roll(data.coffee(), query, 1)}
+
+
+@cache
+def part_of_the_target(share: float) -> np.ndarray:
+    """A mask whose IoU with the reference's is `share`."""
+    truth = episode()["references"][0]["mask"]
+    return truth & (truth.cumsum().reshape(truth.shape) <= share * truth.sum())
 
 
 def timed(work: Any, device: torch.device) -> float:
@@ -87,11 +101,11 @@ def timed(work: Any, device: torch.device) -> float:
 @torch.no_grad()
 def published(model: Any, script: Script) -> None:
     """Three encodings, and whole-model passes one at a time: two a candidate, two to re-rank, one a box."""
-    given, tokenizer = episode(), byte_tokenizer()
+    given = episode()
     (example,), query = load_examples(given["references"]), load_photo(given["query"])
 
     def prompt(encoded: Any, phrase: str, boxes: Any = ()) -> Any:
-        return stock_ground(model, encoded, tokenizer(phrase)["input_ids"], boxes)
+        return stock_ground(model, encoded, TOKENIZER(phrase)["input_ids"], boxes)
 
     def mask(found: Any, size_hw: Any) -> np.ndarray:
         logits = torch.from_numpy(found.semantic)[None, None]
@@ -115,12 +129,11 @@ class Scripted(Sam3Segmenter):
     """The real back end, whose scores are replaced once they have been computed."""
 
     script: Script
+    graph: Any
 
     def semantic(self, photo: Any, phrases: Any) -> Any:
         super().semantic(photo, phrases)
-        truth = episode()["references"][0]["mask"]
-        order = truth.cumsum().reshape(truth.shape)
-        return [truth & (order <= self.script.scores[phrase][0] * truth.sum()) for phrase in phrases]
+        return [part_of_the_target(self.script.scores[phrase][0]) for phrase in phrases]
 
     def presence(self, photo: Any, phrases: Any) -> Any:
         super().presence(photo, phrases)
@@ -134,43 +147,57 @@ class Scripted(Sam3Segmenter):
         super().exemplars(query, target, settings)
         return [Exemplar(box=box, score=0.9) for box in BOXES]
 
-    def play(self, script: Script, query: int = 0) -> None:
-        """Query 0 starts from empty caches."""
+    def begin(self, script: Script) -> None:
+        """Empty the caches, and build a graph whose MLLM follows the script."""
         self.script = script
-        for cache in (self.cache, memory_of(self), self._texts) if query == 0 else ():
-            cache.clear()
+        for kept in (self.cache, memory_of(self), self._texts):
+            kept.clear()
         refine = {parent: list(scores) for parent, scores in script.refine.items()}
         proposer = ScriptedProposer(list(script.initial), refine, [list(scores) for scores in script.restarts])
-        trace = build_graph(proposer=proposer, segmenter=self).invoke(episode(query))["trace"]
-        assert [node.phrase for node in trace.searches[0].nodes] == list(script.scores)
+        self.graph = build_graph(proposer=proposer, segmenter=self)
+
+    def seconds(self, query: int = 0) -> float:
+        given, answer = episode(query), {}
+        elapsed = timed(lambda: answer.update(self.graph.invoke(given)), self.network.device)
+        assert [node.phrase for node in answer["trace"].searches[0].nodes] == list(self.script.scores)
+        return elapsed
+
+
+def median(sample: Callable[[], float], device: torch.device) -> float:
+    """A GPU gets a warm-up and several runs. On a CPU, start-up costs and noise vanish in minutes of arithmetic."""
+    if device.type == "cpu":
+        return sample()
+    sample()
+    return statistics.median(sample() for _ in range(GPU_RUNS))
 
 
 def measure(side: str, options: argparse.Namespace) -> dict[str, Any]:
     """One side, in a process of its own so that its peak memory is its own."""
-    device, model = pick_device(options.device), random_sam3(tiny_config() if options.tiny else None)
+    device = pick_device(options.device)
+    model = random_sam3(tiny_config() if options.tiny else None)
     torch.backends.cuda.matmul.allow_tf32 = side != "bfloat16"  # as published
     names = options.episodes if side in ("published", default_dtype(options)) else ["typical"]
-    warm = device.type != "cpu"  # on a CPU, start-up costs vanish in minutes of arithmetic
+    figures: dict[str, Any] = {}
     if side == "published":
         model.to(device)
-        if warm:
-            published(model, SCRIPTS["easy"])
-        figures = {name: timed(lambda n=name: published(model, SCRIPTS[n]), device) for name in names}
+        for name in names:
+            figures[name] = median(partial(timed, partial(published, model, SCRIPTS[name]), device), device)
     else:
         settings = Settings(segmenter={"device": options.device, "dtype": side, "compile": options.compile})
-        ours, figures = Scripted(model, byte_tokenizer(), settings.segmenter), {}
-        if warm:
-            ours.play(SCRIPTS["typical"])
+        ours = Scripted(model, TOKENIZER, settings.segmenter)
+        queries = itertools.count(1)
+
+        def from_empty_caches(name: str) -> float:
+            ours.begin(SCRIPTS[name])
+            return ours.seconds()
+
         for name in names:
-            figures[name] = timed(lambda n=name: ours.play(SCRIPTS[n]), device)
+            figures[name] = median(partial(from_empty_caches, name), device)
             if name == "typical" and side == default_dtype(options):
-                queries = range(1, 11 if warm else 2)
-                figures["repeat"] = np.mean(
-                    [timed(lambda q=q: ours.play(SCRIPTS["typical"], q), device) for q in queries]
-                )
+                figures["repeat"] = median(lambda: ours.seconds(next(queries)), device)
         figures |= limits(ours, device, options)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**30 if sys.platform == "darwin" else 2**20)
-    return figures | {"peak_gb": torch.cuda.max_memory_allocated() / 2**30 if device.type == "cuda" else peak}
+    return figures | {"peak_gb": torch.cuda.max_memory_reserved() / 2**30 if device.type == "cuda" else peak}
 
 
 def limits(ours: Scripted, device: torch.device, options: argparse.Namespace) -> dict[str, Any]:
@@ -209,6 +236,7 @@ def report(options: argparse.Namespace) -> dict[str, Any]:
     return {
         "weights": "random, shrunken" if options.tiny else "random, full size",
         "device": str(pick_device(options.device)),
+        "gpu": torch.cuda.get_device_name() if pick_device(options.device).type == "cuda" else None,
         "default_dtype": default,
         "ratios": ratios,
         "queries_per_second": 1 / ours["repeat"],

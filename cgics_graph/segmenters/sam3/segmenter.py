@@ -41,10 +41,9 @@ class Sam3Segmenter(Sam3Method):
         self.tokenizer = tokenizer
         self.cache = ByteCache(CACHE_MB if settings.cache_mb is None else settings.cache_mb)
         self._texts = ByteCache(16)
-        if device.type == "cuda":  # one phrase, or one photo, already fills a CPU
-            self.batch_size = GPU_BATCH
-            room = self.cache.budget // (CACHED_PER_PHOTO * self.network.encoding_bytes)
-            self.photo_batch = max(1, min(GPU_PHOTO_BATCH, room))
+        on_gpu = device.type == "cuda"  # one phrase, or one photo, already fills a CPU
+        self.batch_size = GPU_BATCH if on_gpu else 1
+        self.photo_batch = GPU_PHOTO_BATCH if on_gpu else 1
         self.info = ModelInfo(
             backend="sam3", models={settings.weights: version}, device=str(device), dtype=dtype_name(dtype)
         )
@@ -53,6 +52,16 @@ class Sam3Segmenter(Sam3Method):
     def load(cls, settings: SegmenterSettings) -> "Sam3Segmenter":
         path = fetch_weights(settings.weights)
         return cls(*load_parts(path), settings, revision(path))
+
+    @property
+    def photo_batch(self) -> int:
+        """No more than the cache can keep until they are used."""
+        room = self.cache.budget // (CACHED_PER_PHOTO * self.network.encoding_bytes)
+        return max(1, min(self._photo_limit, room))
+
+    @photo_batch.setter
+    def photo_batch(self, limit: int) -> None:
+        self._photo_limit = limit
 
     def token_ids(self, phrase: str) -> list[int]:
         limit = self.network.model.config.text_config.max_position_embeddings
