@@ -8,11 +8,12 @@ from cgics_graph.errors import CgicsError
 if TYPE_CHECKING:
     from cgics_graph.profiles.fitting import fit
     from cgics_graph.profiles.profile import Profile
+    from cgics_graph.runtime.output import to_json
     from cgics_graph.settings import Settings
     from cgics_graph.topology import build_graph, graph
     from cgics_graph.tracing.schema import Trace
 
-__all__ = ["CgicsError", "Profile", "Settings", "Trace", "build_graph", "fit", "graph"]
+__all__ = ["CgicsError", "Profile", "Settings", "Trace", "build_graph", "fit", "graph", "to_json"]
 
 _HOMES = {
     "Profile": "profiles.profile",
@@ -21,6 +22,7 @@ _HOMES = {
     "build_graph": "topology",
     "fit": "profiles.fitting",
     "graph": "topology",
+    "to_json": "runtime.output",
 }
 
 

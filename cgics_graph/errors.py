@@ -2,18 +2,17 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from pydantic import ValidationError
-
-    from cgics_graph.tracing.schema import Trace
 
 
 class CgicsError(Exception):
     """The base of every error. One raised during a run carries the trace so far."""
 
-    trace: "Trace | None" = None
+    trace: Any = None
+    """A `Trace`, or None. Every module imports this one, so it cannot import the type."""
 
 
 class InputError(CgicsError, ValueError):
@@ -49,7 +48,7 @@ class EndpointModelError(EndpointError):
 
 
 class RunError(CgicsError):
-    """A model failed unexpectedly. `__cause__` holds the original error."""
+    """A model or a node failed unexpectedly. `__cause__` holds the original error, if there was one."""
 
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> str:

@@ -8,7 +8,7 @@ from cgics_graph.errors import SettingsError
 
 def test_defaults_are_the_published_values():
     s = Settings().search
-    assert (s.candidates, s.rounds, s.restarts, s.stop_threshold, s.prune_threshold) == (5, 3, 3, 0.8, 0.5)
+    assert (s.candidates, s.restarts, s.stop_threshold, s.prune_threshold) == (5, 3, 0.8, 0.5)
     assert (s.tint_alpha, s.crop_scale, s.instance_threshold, s.canvas) == (0.3, 1.3, 0.5, "horizontal")
 
 

@@ -1,18 +1,19 @@
 """Segment the query with the concept and all exemplars, and say whether the target is there."""
 
-import hashlib
 from typing import Any
 
 import numpy as np
 
-from cgics_graph.log import log
 from cgics_graph.masks import Instance
+from cgics_graph.method.absence import is_absent
+from cgics_graph.method.partition import union
+from cgics_graph.runtime.objects import objects_of
+from cgics_graph.runtime.output import confidence
 from cgics_graph.runtime.run import Run
-from cgics_graph.segmenters.base import Prompt, Target
+from cgics_graph.segmenters.base import Answer, Prompt, Target
 from cgics_graph.segmenters.tiling import segment_at_scale
-from cgics_graph.state import State
-from cgics_graph.tracing.schema import Outcome
-from cgics_graph.tracing.thumbnails import mask_thumbnail
+from cgics_graph.state import Episode, State
+from cgics_graph.tracing.schema import Evidence
 
 
 def joint_prompt(state: State, run: Run) -> dict[str, Any]:
@@ -23,32 +24,27 @@ def joint_prompt(state: State, run: Run) -> dict[str, Any]:
     prompt = Prompt(concept, exemplars, Target(episode["examples"], episode["counterexamples"]))
     answer = segment_at_scale(run.segmenter, query, prompt, settings)
 
-    mask, instances = np.zeros(query.size_hw, bool), []
-    if answer.presence >= settings.presence_threshold or not settings.absence:
-        instances = answer.objects(query.size_hw)
-        whole = answer.whole(query.size_hw)
-        for region in instances if whole is None else [whole]:
-            mask[region.window] |= region.crop
-    area = int(np.count_nonzero(mask))
-    if area and not instances:
-        instances = [Instance.of(mask, score=float(answer.presence))]
-    doubt = min(1, answer.presence / settings.presence_threshold)
-    outcome = Outcome(
-        present=area > 0,
-        concept=concept.phrase if concept and answer.used_concept else None,
-        score=answer.presence * answer.quality if area else 1 - doubt,
+    instances = [] if is_absent(answer.presence, settings) else _objects(answer, episode, query.size_hw, run)
+    mask = union(instances, query.size_hw)
+    evidence = Evidence(
         presence=answer.presence,
-        area=area,
-        instances=len(instances) if area else 0,
-        mask_sha256=hashlib.sha256(np.packbits(mask).data).hexdigest(),
-        thumbnail=mask_thumbnail(mask) if run.settings.trace.thumbnails else None,
+        quality=answer.quality,
+        has_evidence=answer.has_evidence,
+        area=int(np.count_nonzero(mask)),
+        tiles=list(answer.tiles),
     )
-    trace = run.trace(outcome)
-    log.info("run_finished", run_id=run.id, concept=outcome.concept, present=outcome.present)
     return {
-        **outcome.model_dump(include={"present", "concept", "score"}),
         "mask": mask,
-        "instances": instances if area else [],
-        "degraded": trace.degraded,
-        "trace": trace,
+        "instances": instances,
+        "present": bool(instances),
+        "concept": concept.phrase if concept and answer.used_concept else None,
+        "score": confidence(evidence, bool(instances), settings),
+        "evidence": evidence,
     }
+
+
+def _objects(answer: Answer, episode: Episode, size_hw: tuple[int, int], run: Run) -> list[Instance]:
+    """A segmenter's instances may overlap, and its whole mask may reach beyond them all."""
+    drawn, whole = answer.objects(size_hw), answer.whole(size_hw)
+    mask = union(drawn, size_hw) if whole is None else whole.mask
+    return objects_of(mask, drawn, float(answer.presence), episode, run.settings.search.drop_specks)

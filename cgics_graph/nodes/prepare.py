@@ -1,16 +1,12 @@
-"""Turn the input into an episode of handles."""
+"""Outline the objects that the references mark with boxes or points."""
 
-from collections.abc import Mapping
 from typing import Any
 
-from cgics_graph.runtime.inputs import load_episode
 from cgics_graph.runtime.outlining import outlined
 from cgics_graph.runtime.run import Run
-from cgics_graph.state import Input
+from cgics_graph.state import State
 
 
-def prepare(state: Mapping[str, Any], run: Run) -> dict[str, Any]:
-    episode = load_episode(state, run.id)
-    episode["examples"] = [outlined(example, run) for example in episode["examples"]]
-    # The raw input may hold pixels, and a reused thread holds the last run's results: both go.
-    return {**dict.fromkeys(Input.__annotations__), "episode": episode, "searches": None, "exemplars": None}
+def prepare(state: State, run: Run) -> dict[str, Any]:
+    episode = state["episode"]
+    return {"episode": {**episode, "examples": [outlined(example, run) for example in episode["examples"]]}}

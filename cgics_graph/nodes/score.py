@@ -9,10 +9,12 @@ from cgics_graph.state import SearchState
 
 
 def score(state: SearchState, run: Run) -> dict[str, Any]:
-    tree, scorer = state["tree"].model_copy(deep=True), SegmenterScorer(run.segmenter, state["episode"])
-    run.note({"tree": tree})
+    episode = state["episode"]
+    tree = state["tree"].model_copy(deep=True)
+    scorer = SegmenterScorer(run.segmenter, episode)
+    about = {"event": "concept", "run_id": episode["run_id"], "label": episode["label"], "reference": tree.reference}
     for node in grow(tree, state["requests"][len(tree.requests) :], scorer, run.settings.search):
-        run.emit({"event": "concept", "run_id": run.id, "reference": tree.reference, **node.model_dump()})
+        run.emit(about | node.model_dump())
         if run.settings.trace.thumbnails:
             node.thumbnail = scorer.thumbnail(tree.reference, node.phrase)
     return {"tree": tree}

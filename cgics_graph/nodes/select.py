@@ -5,7 +5,7 @@ from typing import Any
 from langgraph.types import interrupt
 
 from cgics_graph.method.search import choose, rank
-from cgics_graph.runtime.inputs import load_concepts
+from cgics_graph.profiles.sources import load_concepts
 from cgics_graph.runtime.run import Run
 from cgics_graph.runtime.scorer import SegmenterScorer
 from cgics_graph.state import State
@@ -19,6 +19,7 @@ def select(state: State, run: Run) -> dict[str, Any]:
         verdict = interrupt(
             {
                 "question": "Resume with True to approve, a phrase to replace, or False to use no concept.",
+                "label": state["episode"]["label"],
                 "concept": selection.chosen and selection.chosen.phrase,
                 "candidates": [
                     node.model_dump(include={"phrase", "rf", "qm", "score"})

@@ -1,131 +1,134 @@
 """What it takes to behave the same alone and inside someone else's graph, tool or server."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
-from difflib import get_close_matches
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from threading import Semaphore
 from typing import Any
 
-from langchain_core.runnables import RunnableConfig
-from langgraph.config import get_config
-from langgraph.graph.state import CompiledStateGraph
-from langgraph.runtime import Runtime, get_runtime
+from langchain_core.runnables import RunnableConfig, ensure_config
+from langgraph.types import Command
+from pydantic import BaseModel, RootModel, TypeAdapter, ValidationError
 
-from cgics_graph.errors import InputError, SettingsError, unknown
-from cgics_graph.mllm.base import Proposer
-from cgics_graph.runtime.inputs import load_episode
-from cgics_graph.runtime.run import Run
+from cgics_graph.errors import SettingsError
+from cgics_graph.runtime.inputs import load_episodes
+from cgics_graph.runtime.internals import BoundGraph, host_runtime, saver_of
+from cgics_graph.runtime.run import MAX_CONCURRENCY, Run
+from cgics_graph.runtime.steps import step
+from cgics_graph.runtime.variants import Insertions, Replacements, Variant
 from cgics_graph.segmenters.base import Segmenter
-from cgics_graph.settings import Section, Settings
-from cgics_graph.state import Input, Output
+from cgics_graph.settings import GraphSettings, Section, Settings
+from cgics_graph.settings.layers import declared_graph
+from cgics_graph.state import Input, cleared
 
-# The settings' bounds keep a search under 60 steps. Threads here mostly wait for the MLLM.
-LIMITS: RunnableConfig = {"recursion_limit": 100, "max_concurrency": 32}
-_INPUTS = list(Input.__annotations__)
-Work = Callable[[Any, Run], dict[str, Any]]
-
-
-def as_node(work: Work, first: bool = False) -> Any:
-    """A node that is timed, and whose errors carry the trace so far.
-
-    The `first` node's state stays out of the trace, since it may be a reused thread's last run.
-    """
-
-    def node(state: Any, runtime: Runtime[Run]) -> dict[str, Any]:
-        run = runtime.context
-        with run.step(work.__name__):
-            if not first:
-                run.note(state)
-            update = work(state, run)
-            run.note(update)
-            return update
-
-    return node
+# The outer graph takes a few steps a class and cannot loop for ever, so a host's lower limit must not stop it.
+LIMITS: RunnableConfig = {"recursion_limit": 1_000_000, "max_concurrency": MAX_CONCURRENCY}
 
 
-def as_subgraph_node(work: Work) -> Any:
-    """A node whose inner nodes write to the outer graph's stream, so events show without `subgraphs=True`."""
+@dataclass(frozen=True, repr=False)
+class Binding:
+    """What a graph was built with."""
 
-    def node(state: Any, runtime: Runtime[Run]) -> dict[str, Any]:
-        runtime.context.emit = runtime.stream_writer
-        return work(state, runtime.context)
-
-    return node
-
-
-class CgicsGraph(CompiledStateGraph[Any, Any, Any, Any]):
-    """A compiled graph that checks its input and turns any context into a `Run`.
-
-    Every way to call a graph ends in `stream` or `astream`. Nodes could not do this: LangGraph drops
-    unknown input keys, and checkpoints the raw input, before the first node runs.
-    """
-
-    _bound: tuple[Settings | None, Proposer | None, Segmenter | None] = (None, None, None)
+    settings: Settings | None
+    """None reads the file and the variables anew at each call."""
+    declared: GraphSettings
+    variant: Variant
+    proposer: Any
+    segmenter: Segmenter | None
 
     @classmethod
-    def bind_to(
+    def of(
         cls,
-        compiled: CompiledStateGraph,
         settings: Settings | Mapping[str, Any] | None,
-        proposer: Proposer | None,
+        nodes: Replacements | None,
+        after: Insertions | None,
+        proposer: Any,
         segmenter: Segmenter | None,
-    ) -> "CgicsGraph":
-        graph = cls(**{name: value for name, value in vars(compiled).items() if name != "__orig_class__"})
-        graph._bound = (None if settings is None else resolve(settings), proposer, segmenter)
-        return graph.with_config(LIMITS)
+    ) -> "Binding":
+        if settings is not None and not isinstance(settings, Settings):
+            settings = Settings().merged(_as_layer(settings))
+        declared = declared_graph() if settings is None else settings.graph
+        return cls(settings, declared, Variant.of(declared, nodes, after), proposer, segmenter)
 
-    def copy(self, update: dict[str, Any] | None = None) -> "CgicsGraph":
-        graph = super().copy(update)
-        graph._bound = self._bound
-        return graph
+    def run(self, context: Any) -> Run:
+        """A new run, with a call's `context` on top of the bound settings."""
+        settings = self.settings or Settings().model_copy(update={"graph": self.declared})
+        if isinstance(context, Settings):
+            # The very settings that the graph was built with may come again, and ask for no other graph.
+            same_graph = context.graph == self.declared
+            context = {name: table for name, table in context.chosen().items() if not (same_graph and name == "graph")}
+        layer = _as_layer(context)
+        if "graph" in layer:
+            raise SettingsError("graph is read only when a graph is built: pass it to build_graph, not in a context.")
+        return Run(settings.merged(layer), self.proposer, self.segmenter, self.variant)
+
+
+class CgicsGraph(BoundGraph):
+    """A compiled graph that loads its input and turns any context into a `Run`.
+
+    Nodes could not do this: LangGraph drops unknown input keys, and hands the raw input to the checkpointer and to
+    tracers, before the first node runs.
+    """
+
+    binding: Binding
+
+    def get_input_schema(self, config: RunnableConfig | None = None) -> type[BaseModel]:
+        return RootModel[Input]
+
+    def get_input_jsonschema(self, config: RunnableConfig | None = None) -> dict[str, Any]:
+        return TypeAdapter(Input).json_schema()
 
     def get_context_jsonschema(self) -> dict[str, Any]:
-        return Settings.model_json_schema()
+        schema = Settings.model_json_schema()
+        del schema["properties"]["graph"], schema["$defs"]["GraphSettings"]
+        return schema
 
     def stream(self, input: Any, config: Any = None, *, context: Any = None, **options: Any) -> Iterator[Any]:
-        input, config, run = self._begin(input, config, context)
-        yield from super().stream(input, config, context=run, **options)
+        with self._running(config, context) as (run, config):
+            yield from super().stream(self._loaded(input, config, run), config, context=run, **options)
 
     async def astream(
         self, input: Any, config: Any = None, *, context: Any = None, **options: Any
     ) -> AsyncIterator[Any]:
-        input, config, run = await asyncio.to_thread(self._begin, input, config, context)
-        async for event in super().astream(input, config, context=run, **options):
-            yield event
+        # Settings and photos are read from files, which must not block the event loop.
+        with await asyncio.to_thread(self._running, config, context) as (run, config):
+            loaded = await asyncio.to_thread(self._loaded, input, config, run)
+            async for event in super().astream(loaded, config, context=run, **options):
+                yield event
 
-    def _begin(self, input: Any, config: Any, context: Any) -> tuple[Any, Any, Run]:
-        settings, proposer, segmenter = self._bound
-        host = _host()
-        if context is None and host:
+    def _running(self, config: Any, context: Any) -> AbstractContextManager[tuple[Run, RunnableConfig]]:
+        if context is None and (host := host_runtime()):
             context = _our_sections(host.context)
-        run = Run(resolve(context, settings), proposer, segmenter)
+        run = self.binding.run(context)
         if run.settings.search.review and self.checkpointer is False:
             raise SettingsError("search.review needs a checkpointer: build_graph(checkpointer=...).")
-        if isinstance(input, Mapping):
-            _check_keys(input, shared_with_host=host is not None)
-            input = {key: input.get(key) for key in _INPUTS}
-            if self.checkpointer is not False:
-                with run.step("load"):
-                    input = _as_handles(input)
-        elif input is not None and not hasattr(input, "resume"):
-            if not hasattr(input, "query"):
-                raise InputError(f"The input must be a dict, not {type(input).__name__}.")
-            input = {key: getattr(input, key, None) for key in _INPUTS}  # a host's dataclass or model
-        return input, {**(config or {}), **LIMITS}, run
+
+        # LangGraph applies `max_concurrency` to each subgraph apart, so every reference's search would have that many
+        # threads. The run's slots are shared by all of them.
+        bound = (self.config or {}).get("max_concurrency")
+        concurrency = ensure_config(config).get("max_concurrency") or bound or MAX_CONCURRENCY
+        run.slots = Semaphore(concurrency)
+        return _whole(run, {**(config or {}), **LIMITS, "max_concurrency": max(concurrency, MAX_CONCURRENCY)})
+
+    def _loaded(self, input: Any, config: RunnableConfig, run: Run) -> Any:
+        if input is None or isinstance(input, Command):  # a run that goes on from its checkpoint
+            return input
+        with step("load", {}, run, timed_as="prepare"):
+            episodes = load_episodes(input, run.id, run.settings.photos.bands, in_host=host_runtime() is not None)
+        earlier_run = cleared() if saver_of(self, ensure_config(config)) else {}
+        return {**earlier_run, "episodes": episodes, "episode": episodes[0], "findings": []}
 
 
-def resolve(context: Any, base: Settings | None = None) -> Settings:
-    if isinstance(context, Settings):
-        return context
-    if context is not None and not isinstance(context, Mapping):
-        context = _our_sections(context)
-    return (base or Settings()).merged(context)
+@contextmanager
+def _whole(run: Run, config: Any) -> Iterator[tuple[Run, RunnableConfig]]:
+    with run.spans.whole():
+        run.spans.describe(run_id=run.id)
+        yield run, config
 
 
-def _host() -> Runtime[Any] | None:
-    try:
-        return get_runtime() if "langgraph_node" in get_config().get("metadata", {}) else None
-    except RuntimeError:
-        return None
+def _as_layer(context: Any) -> Mapping[str, Any]:
+    return context if isinstance(context, Mapping) else _our_sections(context)
 
 
 def _our_sections(context: Any) -> Any:
@@ -135,27 +138,19 @@ def _our_sections(context: Any) -> Any:
     sections = {}
     for name, info in Settings.model_fields.items():
         value = context.get(name) if isinstance(context, Mapping) else getattr(context, name, None)
-        fields = type(info.default).model_fields
-        if isinstance(value, Section) or (isinstance(value, Mapping) and value.keys() & fields.keys()):
+        if _is_section(value, type(info.default)):
             sections[name] = value
     return sections
 
 
-def _check_keys(input: Mapping[str, Any], shared_with_host: bool) -> None:
-    """A host passes its whole state, so there only a near miss of an absent key counts as a mistake."""
-    absent = [key for key in _INPUTS if key not in input]
-    for key in input.keys() - set(_INPUTS):
-        near = key not in Output.__annotations__ and get_close_matches(str(key), absent, cutoff=0.85)
-        if not shared_with_host or (near and near[0] not in ("label", "concepts", "profile")):
-            raise InputError(unknown("input key", key, _INPUTS))
-
-
-def _as_handles(input: Mapping[str, Any]) -> dict[str, Any]:
-    episode = load_episode(input, run_id="")
-    return {
-        **dict.fromkeys(_INPUTS),
-        "query": episode["query"],
-        "references": episode["examples"],
-        "counterexamples": episode["counterexamples"],
-        "concepts": episode["given"],
-    }
+def _is_section(value: Any, kind: type[Section]) -> bool:
+    if isinstance(value, Section):
+        return True
+    if not (isinstance(value, Mapping) and value.keys() & kind.model_fields.keys()):
+        return False
+    if kind is GraphSettings:  # a host may well have a graph with nodes, but not one of import paths
+        try:
+            kind.model_validate(value)
+        except ValidationError:
+            return False
+    return True

@@ -1,50 +1,54 @@
 """The graph's input, checked and loaded."""
 
 from collections.abc import Mapping
+from difflib import get_close_matches
 from typing import Any
 
-from cgics_graph.errors import InputError
-from cgics_graph.io.images import Photo, load_photo
-from cgics_graph.io.references import MAX_REFERENCES, load_examples
-from cgics_graph.profiles.profile import Profile
-from cgics_graph.state import Episode
+from cgics_graph.errors import InputError, unknown
+from cgics_graph.io.images import Bands, load_photo
+from cgics_graph.profiles.sources import Source
+from cgics_graph.state import Episode, Input, Output
+
+_KEYS = list(Input.__annotations__)
+# A host's own keys are often close to the others: "labels", "concept", "profiles".
+_DISTINCTIVE_KEYS = ("query", "references", "counterexamples")
+_NEAR = 0.85
 
 
-def load_episode(given: Mapping[str, Any], run_id: str) -> Episode:
-    references, profile, label = given.get("references"), given.get("profile"), given.get("label")
+def load_episodes(given: Any, run_id: str, bands: Bands | None, in_host: bool) -> list[Episode]:
+    """One episode a class. `given` is a dict, or a host's state as a dataclass or a model."""
+    if isinstance(given, Mapping):
+        _check_keys(given, in_host)
+    elif hasattr(given, "query"):
+        given = {key: getattr(given, key, None) for key in _KEYS}
+    else:
+        raise InputError(f"The input must be a dict, not {type(given).__name__}.")
     if given.get("query") is None:
         raise InputError("The input needs a query: the photo to segment.")
-    if (references is None) == (profile is None):
-        raise InputError("The input needs either references or a profile, and not both.")
-    concepts, counterexamples = load_concepts(given.get("concepts")), load_photos(given.get("counterexamples"))
-    if profile is None:
-        examples = load_examples(references, label)
-    else:
-        profile = Profile.of(profile)
-        target = profile.target(label)
-        examples = profile.examples(target)
-        counterexamples += profile.counter_photos()
-        concepts = load_concepts([c.phrase for c in target.concepts]) if concepts is None else concepts
-    return Episode(
-        run_id=run_id,
-        query=load_photo(given["query"], "query"),
-        examples=examples,
-        counterexamples=counterexamples,
-        given=concepts,
+    source = Source.load(
+        given.get("references"),
+        given.get("profile"),
+        given.get("label"),
+        given.get("concepts"),
+        given.get("counterexamples"),
+        bands,
     )
+    query = load_photo(given["query"], "query", bands)
+    return [source.episode(label, query, run_id) for label in source.labels]
 
 
-def load_concepts(concepts: Any) -> list[str] | None:
-    if concepts is None:
-        return None
-    concepts = [concepts] if isinstance(concepts, str) else concepts
-    if not isinstance(concepts, list | tuple) or not all(isinstance(c, str) and c.strip() for c in concepts):
-        raise InputError('concepts must be phrases, such as ["dog"].')
-    return [" ".join(concept.split()) for concept in concepts]
+def _check_keys(given: Mapping[str, Any], in_host: bool) -> None:
+    """Refuse a key that is not ours. A host passes its whole state, so there only a misspelling is refused."""
+    for key in given:
+        if key in _KEYS:
+            continue
+        if not in_host or _is_misspelt(key, given):
+            raise InputError(unknown("input key", key, _KEYS))
 
 
-def load_photos(sources: Any) -> list[Photo]:
-    sources = [] if sources is None else sources if isinstance(sources, list | tuple) else [sources]
-    if len(sources) > MAX_REFERENCES:
-        raise InputError(f"There are {len(sources)} counter-examples; the limit is {MAX_REFERENCES}.")
-    return [load_photo(source, "counter-example") for source in sources]
+def _is_misspelt(key: str, given: Mapping[str, Any]) -> bool:
+    """Whether `key` is nearly one of our keys that the input lacks."""
+    if key in Output.__annotations__:
+        return False
+    lacking = [ours for ours in _DISTINCTIVE_KEYS if ours not in given]
+    return bool(get_close_matches(str(key), lacking, cutoff=_NEAR))

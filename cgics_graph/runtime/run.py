@@ -1,132 +1,93 @@
-"""One invocation's settings, models and running record. Nodes get it as their context; it is never stored."""
+"""One call's settings and models. Every node gets it; it is never stored."""
 
-import hashlib
 import time
 import uuid
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
-from functools import cached_property
+from threading import Semaphore
 from typing import Any
 
-from langgraph.errors import GraphBubbleUp
-
-from cgics_graph.errors import CgicsError, RunError
-from cgics_graph.io.images import Photo
-from cgics_graph.io.references import Example
-from cgics_graph.log import log
-from cgics_graph.method.records import Exemplar, Search, Selection
-from cgics_graph.mllm import load_proposer
+from cgics_graph.errors import SettingsError
+from cgics_graph.io.images import load_photo
+from cgics_graph.method.records import Reply
+from cgics_graph.mllm import as_proposer, ask_about, load_proposer
 from cgics_graph.mllm.base import Proposer
+from cgics_graph.runtime.recorder import Recorder, current_node
+from cgics_graph.runtime.variants import Variant, declared_model
 from cgics_graph.segmenters import load_segmenter
 from cgics_graph.segmenters.base import Segmenter
 from cgics_graph.settings import Settings
-from cgics_graph.state import Episode
-from cgics_graph.tracing.schema import ImageInfo, Outcome, ReferenceInfo, Span, Trace
-from cgics_graph.tracing.thumbnails import mask_thumbnail, photo_thumbnail
+from cgics_graph.state import ImageSource
+from cgics_graph.tracing.schema import Question
+from cgics_graph.tracing.telemetry import RunSpans
+
+MAX_CONCURRENCY = 32  # unless the caller says otherwise; these threads mostly wait for the MLLM
 
 
 @dataclass(repr=False)
 class Run:
+    """What a node can use besides its state: `settings`, `segmenter`, `proposer`, `ask` and `emit`."""
+
     settings: Settings
-    own_proposer: Proposer | None = None
+    own_proposer: Any = None
     own_segmenter: Segmenter | None = None
-    emit: Callable[[Any], None] = lambda event: None
+    variant: Variant = field(default_factory=Variant)
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
-    started: datetime = field(default_factory=lambda: datetime.now(UTC))
-    _clock: float = field(default_factory=time.perf_counter)
-    _spans: list[Span] = field(default_factory=list)
-    _episode: Episode | None = None
-    _searches: dict[int, Search] = field(default_factory=dict)
-    _exemplars: dict[int, list[Exemplar]] = field(default_factory=dict)
-    _selection: Selection = field(default_factory=Selection)
+    emit: Callable[[Any], None] = lambda event: None
+    """Sends an event to a caller who streams with `stream_mode="custom"`."""
+    recorder: Recorder = field(default_factory=Recorder)
+    slots: Semaphore = field(default_factory=lambda: Semaphore(MAX_CONCURRENCY))
+    """A node holds one while it works."""
+    spans: RunSpans = field(default_factory=RunSpans)
+    # The models, once they have been used. Not cached properties: on Python 3.11 those hold one lock for all runs
+    # while a model loads.
+    used_proposer: Proposer | None = field(default=None, init=False)
+    used_segmenter: Segmenter | None = field(default=None, init=False)
 
-    @cached_property
+    @property
     def proposer(self) -> Proposer:
-        return self.own_proposer or load_proposer(self.settings)
+        """The MLLM: the one passed in code, or else the one that the settings name. It loads on first use."""
+        if self.used_proposer is None:
+            own = _own(self.own_proposer, self.settings.graph.proposer)
+            self.used_proposer = load_proposer(self.settings) if own is None else as_proposer(own, self.settings)
+        return self.spans.proposer(self.used_proposer)
 
-    @cached_property
+    @property
     def segmenter(self) -> Segmenter:
-        return self.own_segmenter or load_segmenter(self.settings.segmenter)
+        """Likewise the segmenter."""
+        if self.used_segmenter is None:
+            own = _own(self.own_segmenter, self.settings.graph.segmenter)
+            self.used_segmenter = load_segmenter(self.settings.segmenter) if own is None else _as_segmenter(own)
+        return self.spans.segmenter(self.used_segmenter)
 
-    def note(self, state: Any) -> None:
-        """Keep what a node was given or returned, so that a failure can still be traced."""
-        if episode := state.get("episode"):
-            self._episode, self.id = episode, episode["run_id"]
-        if tree := state.get("tree"):
-            self._searches[tree.reference] = tree
-        self._searches.update(state.get("searches") or {})
-        self._exemplars.update(state.get("exemplars") or {})
-        self._selection = state.get("selection") or self._selection
+    def ask(self, question: str, pictures: Sequence[ImageSource] = ()) -> Reply:
+        """Ask the MLLM about some pictures. Its words are the reply's `text`. The trace keeps both.
 
-    @contextmanager
-    def step(self, name: str) -> Iterator[None]:
-        """Time a node, and give any error from it the trace so far."""
-        span = Span(name=name, start=time.perf_counter() - self._clock, seconds=0)
-        self._spans.append(span)
-        try:
-            yield
-        except GraphBubbleUp:
-            raise
-        except Exception as cause:
-            error = cause if isinstance(cause, CgicsError) else RunError(f"{name} failed: {cause!r}")
-            error.trace = self.trace(error=str(error))
-            log.info("node_failed", run_id=self.id, node=name, error=str(error))
-            if error is cause:
-                raise
-            raise error from cause
-        span.seconds = time.perf_counter() - self._clock - span.start
-        log.debug("node_finished", run_id=self.id, node=name, seconds=span.seconds)
+        Args:
+            question: The whole text of the request.
+            pictures: RGB arrays, `Photo` handles, or anything else that can be a query.
 
-    def trace(self, outcome: Outcome | None = None, error: str | None = None) -> Trace:
-        searches = [search for _, search in sorted(self._searches.items())]
-        asked = any(request.to_mllm for search in searches for request in search.requests)
-        proposer = self.proposer if asked else vars(self).get("proposer")
-        segmenter = vars(self).get("segmenter")  # only if it has loaded
-        trace = Trace(
-            run_id=self.id,
-            started=self.started,
-            seconds=0,
-            settings=self.settings.model_dump(mode="json", exclude={"mllm": {"extra_body"}}),
-            mllm=proposer.info if proposer else None,
-            segmenter=segmenter.info if segmenter else None,
-            searches=searches,
-            **self._inputs(self.settings.trace.thumbnails and error is None, proposer),
-            exemplars=[exemplar for _, found in sorted(self._exemplars.items()) for exemplar in found],
-            selection=self._selection,
-            outcome=outcome,
-            degraded=any(search.stop == "degraded" for search in searches),
-            error=error,
-        )
-        trace.seconds = time.perf_counter() - self._clock
-        # A node that is still at work, such as the one that makes this trace, counts up to now.
-        trace.timings = [s.model_copy(update={"seconds": s.seconds or trace.seconds - s.start}) for s in self._spans]
-        return trace
-
-    def _inputs(self, pictures: bool, proposer: Proposer | None) -> dict[str, Any]:
-        if (episode := self._episode) is None:
-            return {}
-        return {
-            "query": episode["query"] and _image(episode["query"], pictures),
-            "references": [self._reference(example, pictures, proposer) for example in episode["examples"]],
-            "counterexamples": [_image(photo, False) for photo in episode["counterexamples"]],
-        }
-
-    def _reference(self, example: Example, pictures: bool, proposer: Proposer | None) -> ReferenceInfo:
-        views = proposer.views(example, self.settings.search) if proposer and pictures else []
-        return ReferenceInfo(
-            **dict(_image(example.photo, pictures)),
-            mask_sha256=hashlib.sha256(example.region.model_dump_json().encode()).hexdigest(),
-            mask_thumbnail=mask_thumbnail(example.mask) if pictures else None,
-            views=[photo_thumbnail(view) for view in views],
-        )
+        Example:
+            blurred = run.ask("Is this photo blurred? Answer yes or no.", [state["episode"]["query"]]).text
+        """
+        if not isinstance(pictures, list | tuple):
+            pictures = [pictures]
+        pixels = [load_photo(picture, "picture", self.settings.photos.bands).pixels for picture in pictures]
+        start = time.perf_counter()
+        reply = ask_about(self.proposer, question, pixels)
+        seconds = time.perf_counter() - start
+        asked = Question(node=current_node.get(), question=question, pictures=len(pixels), reply=reply, seconds=seconds)
+        self.recorder.questions.append(asked)
+        return reply
 
 
-def _image(photo: Photo, pictures: bool) -> ImageInfo:
-    return ImageInfo(
-        sha256=photo.key,
-        size_hw=photo.size_hw,
-        name=photo.name,
-        thumbnail=photo_thumbnail(photo.pixels) if pictures else None,
-    )
+def _own(from_code: Any, declared: str | None) -> Any:
+    return declared_model(declared) if from_code is None and declared else from_code
+
+
+def _as_segmenter(given: Any) -> Segmenter:
+    if isinstance(given, type):
+        raise SettingsError(f"segmenter must be an object, not a class: pass {given.__name__}().")
+    if not hasattr(given, "segment"):
+        raise SettingsError(f"segmenter must be a cgics_graph.segmenters.Segmenter, not {type(given).__name__}.")
+    return given

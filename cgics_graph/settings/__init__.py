@@ -1,5 +1,6 @@
 """Settings: what they are, and where they are read from."""
 
+from cgics_graph.settings.graph import GraphSettings
 from cgics_graph.settings.layers import Settings
 from cgics_graph.settings.sections import (
     MllmSettings,
@@ -11,6 +12,7 @@ from cgics_graph.settings.sections import (
 )
 
 __all__ = [
+    "GraphSettings",
     "MllmSettings",
     "PhotoSettings",
     "SearchSettings",

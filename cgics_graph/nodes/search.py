@@ -1,0 +1,36 @@
+"""One reference's search: run the loop of `expand`, `score` and `prune` until it asks for nothing more."""
+
+from typing import Any
+
+from langgraph.errors import GraphRecursionError
+
+from cgics_graph.errors import RunError
+from cgics_graph.method.records import Search
+from cgics_graph.method.search import first_asks
+from cgics_graph.runtime.internals import Compiled
+from cgics_graph.runtime.run import Run
+from cgics_graph.runtime.traces import trace_of
+from cgics_graph.runtime.variants import Work
+from cgics_graph.state import Branch
+
+MAX_ROUNDS = 50  # the settings' bounds keep our own rule under 20, but a user's `prune` may never stop
+
+
+def searching(loop: Compiled) -> Work:
+    """The `search` node around a loop."""
+
+    def search(state: Branch, run: Run) -> dict[str, Any]:
+        reference = state["reference"]
+        asks = first_asks(state["episode"]["given"] is not None, run.settings.search)
+        tree = Search(reference=reference, stop=None if asks else "disabled")
+        try:
+            end = loop.invoke({**state, "asks": asks, "tree": tree}, {"recursion_limit": MAX_ROUNDS * len(loop.nodes)})
+        except GraphRecursionError:
+            error = RunError(
+                f"The search was still asking after {MAX_ROUNDS} rounds: 'prune' must return no asks."
+            )
+            error.trace = trace_of(state, run, error=str(error))
+            raise error from None
+        return {"searches": {reference: end["tree"]}}
+
+    return search
