@@ -5,6 +5,7 @@ from cgics_graph.models.compute import exclusive, pick_device
 from cgics_graph.models.hub import HubUnreachableError, cached, check_access
 from cgics_graph.segmenters.base import Segmenter
 from cgics_graph.segmenters.lite.models import DETECTOR
+from cgics_graph.segmenters.sam3.weights import weights_file
 from cgics_graph.settings import SegmenterSettings
 
 
@@ -13,7 +14,7 @@ def choose(settings: SegmenterSettings) -> tuple[str, str]:
     if pick_device(settings.device).type == "cpu":
         return "lite", "there is no accelerator"
     try:
-        check_access(settings.weights)
+        check_access(settings.weights, weights_file(settings.weights))
     except HubUnreachableError as error:
         # SAM3 is not on disk. If lite is, lite was the choice before; otherwise the hub has to say.
         if cached(DETECTOR) is None:

@@ -3,6 +3,7 @@
 import gzip
 import re
 from collections.abc import Collection, Mapping
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -111,6 +112,14 @@ def clip_tokenizer(merges: list[tuple[str, ...]]) -> Any:
     alphabet = sorted(bytes_to_unicode().values())
     pieces = [*alphabet, *(f"{c}</w>" for c in alphabet), *map("".join, merges), "<|startoftext|>", "<|endoftext|>"]
     return CLIPTokenizer(vocab={piece: i for i, piece in enumerate(pieces)}, merges=merges)
+
+
+def installed_vocabulary() -> Path | None:
+    """The vocabulary that comes with Meta's package, found without importing it."""
+    package = find_spec("sam3")
+    folders = package.submodule_search_locations if package else None
+    paths = (Path(folder, "assets", VOCABULARY) for folder in folders or ())
+    return next((path for path in paths if path.is_file()), None)
 
 
 def read_merges(path: Path, vocabulary_size: int) -> list[tuple[str, ...]]:

@@ -1,8 +1,8 @@
 """The `sam3-meta` back end: Meta's own package, for users who have installed it."""
 
+import sys
 from collections.abc import Collection, Sequence
 from contextlib import nullcontext
-from importlib.resources import files
 from typing import Any
 
 import torch
@@ -16,10 +16,18 @@ from cgics_graph.masks import Box
 from cgics_graph.models.compute import autocast, dtype_name, exclusive, pick_device, pick_dtype
 from cgics_graph.models.hub import revision
 from cgics_graph.models.info import ModelInfo
-from cgics_graph.segmenters.sam3.checkpoint import VOCABULARY, read_detector
+from cgics_graph.segmenters.sam3.checkpoint import VOCABULARY, installed_vocabulary, read_detector
 from cgics_graph.segmenters.sam3.method import ALL_HEADS, Grounding, Head, Sam3Method
-from cgics_graph.segmenters.sam3.segmenter import CACHE_MB, fetch_weights
+from cgics_graph.segmenters.sam3.segmenter import CACHE_MB
+from cgics_graph.segmenters.sam3.weights import CHECKPOINT, fetch_weights
 from cgics_graph.settings import SegmenterSettings
+
+COMMIT = "99d02f2"
+"""The commit of Meta's repository that this adapter is checked against."""
+INSTALL = (
+    f"Install commit {COMMIT}: pip install 'setuptools<81' einops decord psutil "
+    f"git+https://github.com/facebookresearch/sam3@{COMMIT}. Or use the sam3 back end, which does not need it."
+)
 
 
 class _WithoutCuda(TorchFunctionMode):
@@ -33,34 +41,41 @@ class _WithoutCuda(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
+def import_meta(dtype: torch.dtype) -> tuple[Any, Any]:
+    """Meta's model builder and processor class, or an error that says what to install."""
+    tf32 = torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32
+    try:
+        from sam3.model.sam3_image_processor import Sam3Processor
+        from sam3.model_builder import build_sam3_image_model
+    except ImportError as error:
+        raise SetupError(f"The sam3-meta back end cannot import Meta's sam3 package ({error}). {INSTALL}") from error
+    finally:  # importing it turns TF32 on for the whole process
+        torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32 = tf32
+    if installed_vocabulary() is None:
+        raise SetupError(f"This sam3 package lacks assets/{VOCABULARY}, as the one on PyPI does. {INSTALL}")
+    if dtype != torch.bfloat16 and "sam3.perflib.fused" in sys.modules:
+        raise SetupError(f"This sam3 package forces bfloat16, and segmenter.dtype is float32 here. {INSTALL}")
+    return build_sam3_image_model, Sam3Processor
+
+
 class MetaSegmenter(Sam3Method):
     def __init__(self, settings: SegmenterSettings) -> None:
-        tf32 = torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32
-        try:
-            from sam3.model.sam3_image_processor import Sam3Processor
-            from sam3.model_builder import build_sam3_image_model
-        except ImportError as error:
-            raise SetupError(
-                f"The sam3-meta back end needs Meta's sam3 package ({error}). Install it as described at "
-                "https://github.com/facebookresearch/sam3, or use the sam3 back end, which does not need it."
-            ) from error
-        finally:  # importing it turns TF32 on for the whole process
-            torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32 = tf32
-        self._device = pick_device(
-            "cpu" if settings.device == "auto" and not torch.cuda.is_available() else settings.device
-        )
+        self._device = pick_device(settings.device)
+        if self._device.type == "mps" and settings.device == "auto":  # Meta's code does not run there
+            self._device = torch.device("cpu")
         self._dtype = pick_dtype(settings.dtype, self._device)
+        build, processor = import_meta(self._dtype)
         self._redirect = nullcontext if self._device.type == "cuda" else _WithoutCuda
-        path = fetch_weights(settings.weights, "sam3.pt")
+        path = fetch_weights(settings.weights, CHECKPOINT)
         models, dtype = {settings.weights: revision(path)}, dtype_name(self._dtype)
         self.info = ModelInfo(backend="sam3-meta", models=models, device=str(self._device), dtype=dtype)
         with self._redirect():
-            model = build_sam3_image_model(str(files("sam3") / "assets" / VOCABULARY), "cpu", load_from_HF=False)
+            model = build(str(installed_vocabulary()), "cpu", load_from_HF=False)
         # Meta's loader accepts missing keys, so the checking is ours.
-        detector = read_detector(path / "sam3.pt" if path.is_dir() else path, model.state_dict())
+        detector = read_detector(path / CHECKPOINT if path.is_dir() else path, model.state_dict())
         model.load_state_dict(detector, strict=False)
         self._model = model.to(self._device)
-        self._processor = Sam3Processor(self._model, device=self._device)
+        self._processor = processor(self._model, device=self._device)
         self.cache = ByteCache(CACHE_MB if settings.cache_mb is None else settings.cache_mb)
 
     def _encoding(self, photo: Photo) -> tuple[Any, Any]:

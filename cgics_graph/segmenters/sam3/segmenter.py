@@ -14,11 +14,18 @@ from cgics_graph.io.images import Photo
 from cgics_graph.log import log
 from cgics_graph.masks import Box
 from cgics_graph.models.compute import dtype_name, exclusive, pick_device, pick_dtype
-from cgics_graph.models.hub import WEIGHTS, cached, fetch, load_model, revision
+from cgics_graph.models.hub import fetch, load_model, revision
 from cgics_graph.models.info import ModelInfo
-from cgics_graph.segmenters.sam3.checkpoint import VOCABULARY, clip_tokenizer, convert, read_merges
+from cgics_graph.segmenters.sam3.checkpoint import (
+    VOCABULARY,
+    clip_tokenizer,
+    convert,
+    installed_vocabulary,
+    read_merges,
+)
 from cgics_graph.segmenters.sam3.method import ALL_HEADS, Grounding, Head, Sam3Method
 from cgics_graph.segmenters.sam3.network import Encoding, Network
+from cgics_graph.segmenters.sam3.weights import CHECKPOINT, fetch_weights
 from cgics_graph.settings import SegmenterSettings
 
 CACHE_MB = 1024
@@ -26,7 +33,6 @@ GPU_BATCH = 8
 GPU_PHOTO_BATCH = 4
 CACHED_PER_PHOTO = 4
 """Room in the cache for each photo of a batch: itself, its canvas, and as much again for the batch before."""
-CHECKPOINT = "sam3.pt"
 DOES_NOT_FIT = (
     "SAM3 does not fit in the GPU's free memory, even a phrase at a time. Leave it more (for vLLM, lower "
     "--gpu-memory-utilization), or choose another card with segmenter.device."
@@ -127,20 +133,6 @@ class Sam3Segmenter(Sam3Method):
             log.warning("out_of_gpu_memory", batch_size=self.batch_size, cache_cleared=cleared)
 
 
-def weights_file(name: str) -> str:
-    """Which of the hub's two copies to use: Meta's checkpoint only if it is on disk and transformers' is not."""
-    return CHECKPOINT if cached(name) is None and cached(name, CHECKPOINT) else WEIGHTS
-
-
-def fetch_weights(name: str, file: str | None = None) -> Path:
-    try:
-        return fetch(name, file or weights_file(name))
-    except SetupError as error:
-        raise type(error)(
-            f"{error} Or point segmenter.weights at a folder or sam3.pt that you have, or use the lite back end."
-        ) from error
-
-
 def load_parts(path: Path) -> tuple[Any, Any]:
     """The float32 model and its tokenizer, from a transformers folder or from Meta's checkpoint."""
     if path.is_dir() and (any(path.glob("*.safetensors")) or not (path / CHECKPOINT).exists()):
@@ -159,6 +151,8 @@ def _tokenizer(folder: Path, config: Any) -> Any:
     if (folder / VOCABULARY).is_file():
         return clip_tokenizer(read_merges(folder / VOCABULARY, config.text_config.vocab_size))
     if not any((folder / name).is_file() for name in ("tokenizer.json", "merges.txt")):
+        if installed := installed_vocabulary():  # Meta's downloader fetches no tokenizer
+            return _tokenizer(installed.parent, config)
         try:
             folder = fetch(SegmenterSettings().weights, "tokenizer.json")
         except SetupError as error:
