@@ -150,7 +150,7 @@ class Scripted(Sam3Segmenter):
     def begin(self, script: Script) -> None:
         """Empty the caches, and build a graph whose MLLM follows the script."""
         self.script = script
-        for kept in (self.cache, memory_of(self), self._texts):
+        for kept in (self.cache, memory_of(self), self._texts, self._canvases):
             kept.clear()
         refine = {parent: list(scores) for parent, scores in script.refine.items()}
         proposer = ScriptedProposer(list(script.initial), refine, [list(scores) for scores in script.restarts])

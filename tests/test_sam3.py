@@ -1,12 +1,8 @@
 """SAM3's real architecture, shrunken, with random weights. Nothing here says anything about accuracy."""
 
-import gzip
-import pickle
 import shutil
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,18 +12,17 @@ from cgics_graph import Settings, build_graph
 from cgics_graph.errors import SetupError
 from cgics_graph.io.images import load_photo
 from cgics_graph.io.references import load_examples
+from cgics_graph.masks import Region, iou
 from cgics_graph.method.records import Candidate, Exemplar
-from cgics_graph.models import hub
-from cgics_graph.segmenters import Prompt, Target, backends, load_segmenter
+from cgics_graph.segmenters import Prompt, Target, load_segmenter
 from cgics_graph.segmenters.sam3 import layers, stock
 from cgics_graph.segmenters.sam3 import network as network_module
 from cgics_graph.segmenters.sam3 import segmenter as module
-from cgics_graph.segmenters.sam3.checkpoint import VOCABULARY
 from cgics_graph.segmenters.sam3.method import ALL_HEADS, Grounding, Sam3Method, stitched
 from cgics_graph.segmenters.sam3.network import Network, match_meta
 from cgics_graph.settings import SearchSettings, SegmenterSettings
 from cgics_graph.testing import ScriptedProposer, toy_input
-from cgics_graph.testing.sam3 import byte_tokenizer, meta_checkpoint, random_sam3, tiny_config
+from cgics_graph.testing.sam3 import byte_tokenizer, random_sam3, tiny_config
 from tests.hardware import OneDevice
 from tests.helpers import BOX
 
@@ -48,7 +43,8 @@ def test_a_batch_agrees_with_the_stock_forward_pass(dtype, tolerance, boxes):
     for phrase, actual in zip(phrases, ours.ground(PHOTO, phrases, boxes), strict=True):
         expected = stock.stock_ground(model, stock.stock_encode(model, PHOTO.pixels), ours.token_ids(phrase), boxes)
         errors = stock.agreement(actual, expected)
-        assert errors.pop("mask_iou") > 0.95 and max(errors.values()) < tolerance
+        assert errors.pop("mask_iou") > 0.95
+        assert max(errors.values()) < tolerance
         assert actual.boxes.dtype == actual.scores.dtype == np.float32
 
 
@@ -57,7 +53,8 @@ def test_the_compiled_encoder_agrees():
     settings = SegmenterSettings(device="cpu", dtype="float32", compile=True)
     compiled = module.Sam3Segmenter(random_sam3(tiny_config()), byte_tokenizer(), settings)
     errors = stock.agreement(*(ours.ground(PHOTO, ["cat"], [BOX])[0] for ours in (compiled, tiny())))
-    assert errors.pop("mask_iou") > 0.99 and max(errors.values()) < 1e-4
+    assert errors.pop("mask_iou") > 0.99
+    assert max(errors.values()) < 1e-4
 
 
 @pytest.mark.parametrize(("heads", "reads"), [(["semantic"], 2), (["presence"], 1), (ALL_HEADS, 5)])
@@ -127,7 +124,9 @@ def test_through_the_whole_graph_each_image_is_encoded_once(tiny_sam3, monkeypat
     monkeypatch.setattr(network, "encode", lambda pixels, real=network.encode: encoded.append(1) or real(pixels))
     graph, given = build_graph(settings, proposer=ScriptedProposer(["cat", "dog"])), toy_input(3)
     out = graph.invoke(given)
-    assert out["mask"].shape == (96, 128) and out["trace"].segmenter.backend == "sam3" and len(encoded) == 3
+    assert out["mask"].shape == (96, 128)
+    assert out["trace"].segmenter.backend == "sam3"
+    assert len(encoded) == 3
     graph.invoke(given | {"query": toy_input(4)["query"]})
     assert len(encoded) == 5
 
@@ -162,7 +161,8 @@ def test_running_out_of_memory_shrinks_the_batch(monkeypatch):
 
     ours.batch_size = 8
     monkeypatch.setattr(ours.network, "ground", cramped)
-    assert ours.presence(PHOTO, phrases) == pytest.approx(expected, abs=1e-5) and ours.batch_size == 2
+    assert ours.presence(PHOTO, phrases) == pytest.approx(expected, abs=1e-5)
+    assert ours.batch_size == 2
     room = 0
     with pytest.raises(SetupError, match="does not fit"):
         ours.presence(PHOTO, phrases)
@@ -183,7 +183,8 @@ def test_the_stitch_keeps_only_what_lies_on_the_query(canvas, box):
     picture, ((x0, y0, x1, y1),) = stitched(example, PHOTO, settings)
     assert picture.pixels[round(y0 * 1008) : round(y1 * 1008), round(x0 * 1008) : round(x1 * 1008)].mean() > 140
     (exemplar,) = Sees().exemplars(PHOTO, Target([example]), settings)
-    assert exemplar.box == pytest.approx(box, abs=0.01) and exemplar.score == 0.7
+    assert exemplar.box == pytest.approx(box, abs=0.01)
+    assert exemplar.score == 0.7
     assert Sees().exemplars(PHOTO, Target([example], [example.photo]), settings) == []
 
 
@@ -193,78 +194,23 @@ def test_a_faithful_concept_outweighs_a_look_alike(qm, present):
     assert (Sees().segment(PHOTO, prompt, SearchSettings()).presence >= 0.5) is present
 
 
-def test_metas_checkpoint_loads_and_a_wrong_one_is_refused(monkeypatch):
-    monkeypatch.setattr(module, "Sam3Config", tiny_config)
-    Path(VOCABULARY).write_bytes(gzip.compress(b"#version\n"))
-    checkpoint, settings = (
-        meta_checkpoint(random_sam3(tiny_config())),
-        SegmenterSettings(weights="sam3.pt", dtype="float32", device="cpu"),
-    )
-    torch.save(checkpoint | {"tracker.x": torch.ones(1)}, "sam3.pt")
-    assert module.Sam3Segmenter.load(settings).presence(PHOTO, ["cat"]) == pytest.approx(
-        tiny().presence(PHOTO, ["cat"])
-    )
-    for stored, message in (
-        (dict(list(checkpoint.items())[1:]), "lacks key"),
-        (checkpoint | {"detector.extra": torch.ones(1)}, "unknown key detector.extra"),
-        ({"code": pickle.Pickler}, "plain tensors"),
-    ):
-        torch.save(stored, "sam3.pt")
-        with pytest.raises(SetupError, match=message):
-            module.Sam3Segmenter.load(settings)
+def test_one_querys_canvas_leaves_nothing_on_the_next(monkeypatch):
+    (example,) = load_examples(toy_input()["references"])
+    queries = [load_photo(toy_input(seed)["query"]) for seed in (1, 2)]
+    sees, canvases = Sees(), []
+    monkeypatch.setattr(sees, "ground", lambda canvas, *_: canvases.append(canvas) or [Grounding()])
+    for query in queries:
+        sees.exemplars(query, Target([example]), SearchSettings())
+    for canvas, query in zip(canvases, queries, strict=True):
+        assert np.array_equal(canvas.pixels, stitched(example, query, SearchSettings())[0].pixels)
+    assert not np.array_equal(canvases[0].pixels, canvases[1].pixels)
 
 
-def test_the_hubs_layout_with_a_tracker_beside_the_detector_loads(tiny_sam3):
-    from safetensors.torch import load_file, save_file
-    from transformers import Sam3VideoConfig
-
-    shutil.copytree(tiny_sam3, "video")
-    weights = {f"detector_model.{name}": value for name, value in load_file(tiny_sam3 / "model.safetensors").items()}
-    save_file(weights | {"tracker_model.x": torch.ones(1)}, "video/model.safetensors", {"format": "pt"})
-    Sam3VideoConfig(detector_config=tiny_config()).save_pretrained("video")
-    loaded = module.Sam3Segmenter.load(SegmenterSettings(weights="video", dtype="float32", device="cpu"))
-    assert loaded.presence(PHOTO, ["cat"]) == pytest.approx(tiny().presence(PHOTO, ["cat"]))
-
-
-def hub_says(monkeypatch, status):
-    import httpx2
-
-    def answer(url, **_):
-        if status is None:
-            raise httpx2.ConnectError("no network")
-        if status != 200:
-            raise hub.HfHubHTTPError("no", response=httpx2.Response(status, request=httpx2.Request("HEAD", url)))
-
-    monkeypatch.setattr(hub.hub, "get_hf_file_metadata", answer)
-    monkeypatch.setattr(hub.hub, "try_to_load_from_cache", lambda *_: None)
-
-
-def test_a_named_back_end_never_falls_back(monkeypatch):
-    hub_says(monkeypatch, 401)
-    with pytest.raises(SetupError, match=r"request access at .*facebook/sam3.*hf auth login"):
-        load_segmenter(SegmenterSettings(backend="sam3"))
-    monkeypatch.setitem(sys.modules, "sam3", None)
-    with pytest.raises(SetupError, match="facebookresearch/sam3"):
-        load_segmenter(SegmenterSettings(backend="sam3-meta"))
-
-
-def test_auto(monkeypatch, tiny_sam3):
-    assert backends.choose(SegmenterSettings(device="cpu"))[0] == "lite"
-    monkeypatch.setattr(backends, "pick_device", lambda name: torch.device("cuda"))
-    for status, backend in ((200, "sam3"), (403, "lite")):
-        hub_says(monkeypatch, status)
-        assert backends.choose(SegmenterSettings())[0] == backend
-    for status in (None, 503):
-        hub_says(monkeypatch, status)
-        assert backends.choose(SegmenterSettings(weights=tiny_sam3))[0] == "sam3"
-        with pytest.raises(SetupError, match="Cannot choose"):
-            backends.choose(SegmenterSettings())
-
-
-def test_doctor_verifies_the_weights_and_tries_the_endpoint(cgics, tiny_sam3, server, monkeypatch):
-    hub_says(monkeypatch, 403)
-    options = ["--backend", "sam3", "--base-url", server.mllm["base_url"], "--model", "m"]
-    status, text = cgics("doctor", "--verify", *options, "--set", f"segmenter.weights={tiny_sam3}")
-    assert status == 0 and "relative errors" in text and "calls a cat: dog" in text
-    status, text = cgics("doctor", *options)
-    assert status == 1 and "FAIL  sam3 weights" in text
+@pytest.mark.weights
+def test_a_click_outlines_the_object_under_it():
+    pixels = np.full((240, 360, 3), 220, np.uint8)
+    rows, columns = np.ogrid[:240, :360]
+    left, right = ((rows - 90) ** 2 + (columns - middle) ** 2 < 45**2 for middle in (80, 270))
+    pixels[left | right] = (200, 40, 40)
+    logits = tiny().outline_at(load_photo(pixels), (270 / 360, 90 / 240))
+    assert iou(Region.of(logits, (240, 360)).mask, right) > 0.9

@@ -12,11 +12,12 @@ from torchvision.ops import box_convert
 from cgics_graph.cache import ByteCache
 from cgics_graph.errors import SetupError
 from cgics_graph.io.images import Photo
-from cgics_graph.masks import Box
+from cgics_graph.masks import Box, Logits, Point
 from cgics_graph.models.compute import autocast, dtype_name, exclusive, pick_device, pick_dtype
 from cgics_graph.models.hub import revision
 from cgics_graph.models.info import ModelInfo
 from cgics_graph.segmenters.sam3.checkpoint import VOCABULARY, installed_vocabulary, read_detector
+from cgics_graph.segmenters.sam3.clicks import Clicks
 from cgics_graph.segmenters.sam3.method import ALL_HEADS, Grounding, Head, Sam3Method
 from cgics_graph.segmenters.sam3.segmenter import CACHE_MB
 from cgics_graph.segmenters.sam3.weights import CHECKPOINT, fetch_weights
@@ -77,6 +78,10 @@ class MetaSegmenter(Sam3Method):
         self._model = model.to(self._device)
         self._processor = processor(self._model, device=self._device)
         self.cache = ByteCache(CACHE_MB if settings.cache_mb is None else settings.cache_mb)
+        self._clicks = Clicks(self._device, self._dtype, self.cache)
+
+    def outline_at(self, photo: Photo, point: Point) -> Logits:
+        return self._clicks.outline(photo, point)
 
     def _encoding(self, photo: Photo) -> tuple[Any, Any]:
         encoded = self._processor.set_image(torch.tensor(photo.pixels).permute(2, 0, 1))["backbone_out"]

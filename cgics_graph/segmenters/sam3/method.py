@@ -13,7 +13,7 @@ from cgics_graph.cache import ByteCache
 from cgics_graph.io.drawing import resize
 from cgics_graph.io.images import Photo
 from cgics_graph.io.references import Example
-from cgics_graph.masks import Box, Logits, Region, box_of, component_boxes, iou, window_of
+from cgics_graph.masks import Box, Logits, Pixels, Region, box_of, component_boxes, iou, window_of
 from cgics_graph.method.records import Exemplar
 from cgics_graph.segmenters.base import Answer, Prompt, Segmenter, Target
 from cgics_graph.settings import SearchSettings
@@ -21,6 +21,7 @@ from cgics_graph.settings import SearchSettings
 Head = Literal["semantic", "presence", "instances"]
 ALL_HEADS: tuple[Head, ...] = ("semantic", "presence", "instances")
 SIDE = 1008
+CANVASES_MB = 64
 # Where the reference and the query lie on the canvas.
 LAYOUTS: dict[str, tuple[Box, Box]] = {
     "horizontal": ((0, 0, 0.5, 1), (0.5, 0, 1, 1)),
@@ -58,6 +59,11 @@ class Sam3Method(Segmenter):
         """The best score that each reference gets in each counter-example."""
         return ByteCache(1)
 
+    @cached_property
+    def _canvases(self) -> ByteCache:
+        """Each reference's half of the canvas, and its boxes, which are the same for every query."""
+        return ByteCache(CANVASES_MB)
+
     def encode(self, photo: Photo) -> None:
         self.ground(photo, [])
 
@@ -90,7 +96,8 @@ class Sam3Method(Segmenter):
         return [exemplar for exemplar in self._stitch(example, query, settings) if exemplar.score > floor]
 
     def _stitch(self, example: Example, query: Photo, settings: SearchSettings) -> list[Exemplar]:
-        canvas, boxes = stitched(example, query, settings)
+        begun, boxes = self._canvases.get_or_make((example.key, settings), lambda: _half_stitched(example, settings))
+        canvas = _with_query(begun, query, settings)
         (found,) = self.ground(canvas, [settings.fallback_text], boxes, ["instances"], settings.instance_threshold)
         half = window_of(LAYOUTS[settings.canvas][1], canvas.size_hw)
         masks = ((score, Region.of(logits, canvas.size_hw).mask[half]) for score, logits in found.instances)
@@ -109,11 +116,24 @@ class Sam3Method(Segmenter):
 
 def stitched(example: Example, query: Photo, settings: SearchSettings) -> tuple[Photo, list[Box]]:
     """The canvas, and the boxes of the reference's components on it."""
-    canvas, places = np.empty((SIDE, SIDE, 3), np.uint8), LAYOUTS[settings.canvas]
-    for photo, place in zip((example.photo, query), places, strict=True):
-        part = canvas[window_of(place, canvas.shape)]
-        part[:] = resize(photo.pixels, part.shape[:2])
+    canvas, boxes = _half_stitched(example, settings)
+    return _with_query(canvas, query, settings), boxes
+
+
+def _half_stitched(example: Example, settings: SearchSettings) -> tuple[Pixels, list[Box]]:
+    place = LAYOUTS[settings.canvas][0]
+    canvas = _pasted(np.zeros((SIDE, SIDE, 3), np.uint8), example.photo, place)
     boxes = component_boxes(example.mask, settings.component_size, settings.merge_distance, settings.min_component_area)
-    left, top, right, bottom = places[0]
+    left, top, right, bottom = place
     moved = np.array(boxes) * ([right - left, bottom - top] * 2) + [left, top] * 2
-    return Photo.of(canvas), [tuple(box) for box in moved.tolist()]
+    return canvas, [tuple(box) for box in moved.tolist()]
+
+
+def _with_query(canvas: Pixels, query: Photo, settings: SearchSettings) -> Photo:
+    return Photo.of(_pasted(canvas.copy(), query, LAYOUTS[settings.canvas][1]))
+
+
+def _pasted(canvas: Pixels, photo: Photo, place: Box) -> Pixels:
+    part = canvas[window_of(place, canvas.shape)]
+    part[:] = resize(photo.pixels, part.shape[:2])
+    return canvas

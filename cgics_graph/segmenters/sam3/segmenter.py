@@ -12,7 +12,7 @@ from cgics_graph.cache import ByteCache
 from cgics_graph.errors import SetupError
 from cgics_graph.io.images import Photo
 from cgics_graph.log import log
-from cgics_graph.masks import Box
+from cgics_graph.masks import Box, Logits, Point
 from cgics_graph.models.compute import dtype_name, exclusive, pick_device, pick_dtype
 from cgics_graph.models.hub import fetch, load_model, revision
 from cgics_graph.models.info import ModelInfo
@@ -23,6 +23,7 @@ from cgics_graph.segmenters.sam3.checkpoint import (
     installed_vocabulary,
     read_merges,
 )
+from cgics_graph.segmenters.sam3.clicks import Clicks
 from cgics_graph.segmenters.sam3.method import ALL_HEADS, Grounding, Head, Sam3Method
 from cgics_graph.segmenters.sam3.network import Encoding, Network
 from cgics_graph.segmenters.sam3.weights import CHECKPOINT, fetch_weights
@@ -46,6 +47,7 @@ class Sam3Segmenter(Sam3Method):
         self.network = Network(model, device, dtype, settings.compile)
         self.tokenizer = tokenizer
         self.cache = ByteCache(CACHE_MB if settings.cache_mb is None else settings.cache_mb)
+        self._clicks = Clicks(device, dtype, self.cache)
         self._texts = ByteCache(16)
         on_gpu = device.type == "cuda"  # one phrase, or one photo, already fills a CPU
         self.batch_size = GPU_BATCH if on_gpu else 1
@@ -72,6 +74,9 @@ class Sam3Segmenter(Sam3Method):
     def token_ids(self, phrase: str) -> list[int]:
         limit = self.network.model.config.text_config.max_position_embeddings
         return self.tokenizer(phrase, truncation=True, max_length=limit)["input_ids"]
+
+    def outline_at(self, photo: Photo, point: Point) -> Logits:
+        return self._clicks.outline(photo, point)
 
     def _encoding(self, photo: Photo) -> Encoding:
         return self.cache.get_or_make(photo.key, lambda: self.network.encode([photo.pixels])[0])
