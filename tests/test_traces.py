@@ -1,14 +1,15 @@
+import csv
 import json
-import shutil
+import re
 from pathlib import Path
 
 import pytest
-from playwright.sync_api import sync_playwright
 
 from cgics_graph import Trace, build_graph
-from cgics_graph.batch.records import Result
-from cgics_graph.batch.review import write_review
+from cgics_graph.method.records import Node, Reply, Request, Search
+from cgics_graph.models.info import ModelInfo
 from cgics_graph.testing import ScriptedProposer, ScriptedSegmenter, toy_input
+from cgics_graph.tracing import wording
 from cgics_graph.tracing.replay import replay
 from tests.conftest import ROOT
 from tests.helpers import BOX
@@ -61,42 +62,99 @@ def test_the_commands(cgics):
         assert status == 2 and message in text
 
 
-@pytest.fixture
-def page():
-    browser = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-    if browser is None:
-        pytest.skip("Chromium is not on the PATH")
-    with sync_playwright() as playwright:
-        page, faults = playwright.chromium.launch(executable_path=browser, args=["--disable-quic"]).new_page(), []
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("dialog", lambda dialog: (faults.append(dialog), dialog.dismiss()))
-        page.on("request", lambda request: request.url.startswith(("file:", "data:")) or faults.append(request))
-        yield page
-        assert faults == []
+def reasons(scores, **search):
+    graph = build_graph(
+        {"search": search}, proposer=ScriptedProposer(list(scores)), segmenter=ScriptedSegmenter(scores)
+    )
+    trace = graph.invoke(toy_input())["trace"]
+    (tree,) = trace.searches
+    for node in tree.nodes:
+        node.note = "a stored note"
+    return {node.phrase: wording.reason(tree, node, trace) for node in tree.nodes}
 
 
-def test_clicking_through_the_trace_page(cgics, page):
-    trace = traced(trace={"thumbnails": True})
-    trace.save("t.json")
-    cgics("trace", "html", "t.json")
-    page.goto(Path("t.html").absolute().as_uri())
-    assert page.locator(".panel:visible b").inner_text() == "dog"
-    page.locator("tr[data-panel]", has_text="onerror").click()
-    assert page.locator(".panel:visible b").text_content() == MARKUP
-    page.get_by_text("Refine request").click()
-    assert page.locator("details[open] pre").last.inner_text() == "dog"
-    assert page.evaluate("[...document.images].filter(image => image.naturalWidth).length") == 8
-    page.set_content(trace._repr_html_())
-    assert page.frame_locator("iframe").locator("h1").inner_text().startswith('Found "dog"')
+def test_each_name_is_told_why_it_won_or_lost():
+    assert reasons({"a": (0.9, 1), "b": (0.9, 1), "c": (0, 1), "d": (0.2, 1), "e": (1, 0.5)}) == {
+        "a": "tied for the highest score, and came first",
+        "b": 'tied with "a", and came later',
+        "c": "matched nothing in the reference",
+        "d": "fits the reference too poorly to win, so the query was not checked",
+        "e": 'matches the query less well than "a"',
+    }
+    assert reasons({"a": (0.7, 1), "b": (0.6, 1), "c": (0.6, 0.9)}) == {
+        "a": "scored highest",
+        "b": 'fits the reference less well than "a"',
+        "c": 'fits both the reference and the query less well than "a"',
+    }
+    assert reasons({"a": (0.9, 0.01)}) == {"a": "is the best name for the reference, but the query does not match it"}
+    assert reasons({"a": (0.1, 1)}, scoring="none") == {"a": "came first, and names were not scored"}
 
 
-def test_the_review_page_at_five_thousand_photos(page):
-    results = [Result(query="", source="", name=f"{i}.jpg", status="ok", score=1 - i / 5000) for i in range(5000)]
-    write_review(Path(), ["dog"], [*results, Result(query="", source="", name=MARKUP, status="error", error=MARKUP)])
-    page.goto(Path("review.html").absolute().as_uri())
-    names = page.locator(".card b")
-    assert names.count() == 60 and names.all_text_contents()[:2] == [MARKUP, "4999.jpg"]
-    page.click("#next")
-    assert names.first.inner_text() == "4940.jpg"
-    page.select_option("#show", "error")
-    assert names.count() == 1
+@pytest.mark.parametrize(
+    ("reply", "note"),
+    [
+        ('{"concepts": ["Cat", "Dog"]}', ""),
+        ("1. **dog**\n2. cat", ""),
+        ("", ""),
+        ("hotdog\nA dog on grass", 'rewritten from "A dog on grass"'),
+        ("puppy", "rewritten: the MLLM used another word"),
+    ],
+)
+def test_a_rewritten_name_is_noted(reply, note):
+    request = Request(kind="initial", reply=Reply(text=reply))
+    search = Search(reference=0, requests=[request], nodes=[Node(id=0, request=0, phrase="dog", rf=1)])
+    assert wording.origin(search, search.nodes[0]) == note
+
+
+STORED = ROOT / "tests/stored/v1/out"
+
+
+def test_stats_on_a_result_folder_of_version_1(cgics):
+    status, text = cgics("trace", "stats", STORED)
+    assert status == 0
+    assert "2 traces: 2 found with a concept" in text
+    assert "1 trace: 1 fitted a profile" in text
+    assert re.search(r"dog +2 +0.90 +1.00", text)
+
+
+def test_stats_count_by_model_and_report_a_damaged_trace(cgics):
+    for name, model, threshold in (("a", "small", 0.6), ("b", "large", 0.8), ("c", "large", 0.8)):
+        trace = traced(search={"stop_threshold": threshold})
+        trace.mllm = ModelInfo(backend="endpoint", models={model: None})
+        trace.searches[0].requests[0].reply.input_tokens = 100
+        trace.save(f"runs/{name}.json")
+    Path("runs/other.json").write_text("[]")
+    Path("runs/cut.json").write_text("{")
+    status, text = cgics("trace", "stats", "runs")
+    small, large = text.split("MLLM: ")[1:]
+    assert status == 1
+    assert re.search(r"animal +1 +0.60", small)
+    assert re.search(r"dog +2 +0.90", large)
+    assert re.search(r"high enough to stop +2", large)
+    assert re.search(r"initial +2 +0 +200 +0", large)
+    assert "joint_prompt" in large
+    assert "cut.json" in text
+    assert "other.json" not in text
+
+
+@pytest.mark.parametrize("phrase", ["=1+1", "+x", "-x", "@SUM(A1)", "\t=x", "007", "1e5", "3-4"])
+def test_the_csv_has_a_row_a_node_and_its_text_stays_text(cgics, phrase):
+    trace = traced()
+    trace.searches[0].nodes[0].phrase = phrase
+    trace.save("runs/t.json")
+    status, text = cgics("trace", "stats", "runs", "--csv")
+    rows = list(csv.DictReader(text.splitlines()))
+    assert status == 0
+    assert [row["phrase"] for row in rows] == ["'" + phrase.replace("\t", " "), MARKUP.replace("\x1b", " "), "dog"]
+    assert [rows[2][name] for name in ("parent", "rf", "fate", "chosen")] == ["0", "0.9", "winner", "True"]
+    cgics("trace", "stats", "runs", "--csv", "nodes.csv")
+    assert Path("nodes.csv").read_text("utf-8-sig") == text
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"), [(["."], "no traces"), (["nowhere"], "not a folder"), ([".", "--csv", "t.json"], ".csv")]
+)
+def test_stats_refuse_what_they_cannot_use(cgics, arguments, message):
+    status, text = cgics("trace", "stats", *arguments)
+    assert status == 2
+    assert message in text

@@ -1,5 +1,7 @@
 """`cgics trace`."""
 
+import io
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -8,7 +10,7 @@ from typer import Argument, Exit, Option, Typer
 from cgics_graph.cli.options import assignments
 from cgics_graph.errors import InputError, OutputError
 
-trace_app = Typer(help="Look at, compare and replay traces.", no_args_is_help=True, rich_markup_mode=None)
+trace_app = Typer(help="Look at, compare, sum up and replay traces.", no_args_is_help=True, rich_markup_mode=None)
 Traces = Annotated[list[Path], Argument(metavar="TRACE...")]
 
 
@@ -27,9 +29,7 @@ def show(paths: Traces) -> None:
 def html(paths: Traces, out: Annotated[Path | None, Option(help="Default: beside the trace.")] = None) -> None:
     """Write a trace as one offline page."""
     from cgics_graph.cli.console import say
-    from cgics_graph.io.files import write
-    from cgics_graph.pages.trace import trace_page
-    from cgics_graph.tracing.schema import Trace
+    from cgics_graph.pages.trace import write_trace_page
 
     if out and len(paths) > 1:
         raise InputError("--out takes one trace. Without it, each page is written beside its trace.")
@@ -37,8 +37,40 @@ def html(paths: Traces, out: Annotated[Path | None, Option(help="Default: beside
         page = out or path.with_suffix(".html")
         if page.exists() and (page.suffix.lower() not in (".html", ".htm") or page.samefile(path)):
             raise OutputError(f"{page} exists and is not a page. Choose another name.")
-        write(page, trace_page(Trace.load(path)))
+        write_trace_page(path, page)
         say(page)
+
+
+@trace_app.command()
+def stats(
+    folder: Annotated[Path, Argument(metavar="DIR", help="A result or evaluation folder, or any folder of traces.")],
+    file: Annotated[
+        Path | None, Argument(metavar="[FILE.csv]", help="Where --csv writes. Default: the screen.")
+    ] = None,
+    csv: Annotated[bool, Option("--csv", help="A row for each node of each search tree.")] = False,
+) -> None:
+    """Show which concepts win, why searches stop, and where time and tokens go. Exit status 1: a trace is damaged."""
+    from cgics_graph.cli.console import complain, out
+    from cgics_graph.io.files import write
+    from cgics_graph.tracing import stats as statistics
+
+    if file and not (csv and file.suffix.lower() == ".csv"):
+        raise InputError("Give one folder. To write its rows to a file, add --csv and a name that ends in .csv.")
+    faults: list[InputError] = []
+    traces = statistics.read_traces(folder, faults.append)
+    try:
+        if file:
+            text = io.StringIO()
+            statistics.write_csv(traces, text)
+            write(file, text.getvalue().encode("utf-8-sig"))  # Excel reads a file as UTF-8 only with this mark
+        elif csv:
+            statistics.write_csv(traces, sys.stdout)
+        else:
+            out.print(statistics.show(statistics.tally(traces)))
+    finally:
+        for fault in faults:
+            complain(f"Left out: {fault}")
+    raise Exit(1 if faults else 0)
 
 
 @trace_app.command()
@@ -71,7 +103,7 @@ def replay(
         if again.missing:
             say(f"The record does not reach that far: {again.missing}.")
         elif changes:
-            say(f"With these settings, {winner} would have won{', as before' * again.same}.")
+            say(f"With these settings, {winner} would have won{', as before' if again.same else ''}.")
         else:
             say(f"Confirmed: {winner} wins." if again.same else f"The replay disagrees with the record: {winner} wins.")
         failed |= bool(again.missing) or not (changes or again.same)

@@ -131,11 +131,10 @@ def _write(out: Path, sides: Sequence[Side], results: Sequence[Results], reports
     return report
 
 
-def _settings_that_differ(*settings: Settings) -> dict[str, list[Any]]:
-    """`extra_body` may hold a secret, so only the fact that it differs is kept."""
-    first, second = (flattened(own.model_dump(mode="json")) for own in settings)
-    differing = {name: [first[name], second[name]] for name in first if first[name] != second[name]}
-    if "mllm.extra_body" in differing:
+def _settings_that_differ(first: Settings, second: Settings) -> dict[str, list[Any]]:
+    a, b = (flattened(settings.model_dump(mode="json")) for settings in (first, second))
+    differing = {name: [a[name], b[name]] for name in a if a[name] != b[name]}
+    if first.mllm.extra_body != second.mllm.extra_body:  # it may hold a secret
         differing["mllm.extra_body"] = ["(not shown)", "(not shown)"]
     return differing
 

@@ -8,7 +8,7 @@ from cgics_graph.models.info import ModelInfo
 from cgics_graph.settings import Settings
 
 # Switches off every addition to the paper's method.
-PUBLISHED = {"search": {"absence": False, "use_vocabulary": False, "outline_boxes": False, "tiles": False}}
+PUBLISHED = {"search": dict.fromkeys(("absence", "use_vocabulary", "outline_boxes", "tiles", "drop_specks"), False)}
 
 BY_BENCHMARK = {
     "pascal-5i": {"mIoU": 89.3, "CV %": 7.8},

@@ -66,8 +66,9 @@ def run_plan(
     fitter = partial(fit, settings=settings, proposer=proposer, segmenter=segmenter)
     bench = Bench(graph, fitter, out, plan.seed, settings.photos.bands)
     info = Run(settings, proposer, segmenter).segmenter.info
-    header = Evaluation(made_with=made_with(settings, info) | {"seed": plan.seed})
-    with resumable(out / "evaluation.json", header, _OUTPUTS):
+    facts = made_with(settings, info) | {"seed": plan.seed}
+    del facts["segmenter.recipe"]  # it is in each trial's key, so a new recipe is scored again and not refused
+    with resumable(out / "evaluation.json", Evaluation(made_with=facts), _OUTPUTS):
         write_episodes(out / "episodes.used.jsonl", plan.episodes)
         scores = {score.key: score for score in read_lines(out / "trials.jsonl", Score) if score.final}
         keys = _keys([trial for _, trial in plan.trials], info.recipe)

@@ -53,7 +53,7 @@ class Bench:
             instances=len(answer["instances"]),
             presence=trace.outcome.presence,
             seconds=trace.seconds,
-            requests=len(trace.mllm_requests),
+            requests=len(trace.mllm_requests) + len(trace.questions),
             tokens=trace.mllm_tokens,
             mllm=trace.mllm and model_name(trace.mllm),
             **{name: answer[name] for name in ("present", "concept", "score", "degraded")},

@@ -1,7 +1,10 @@
 """HTML pages. Every value is escaped, so text from models and file names stays text."""
 
+import os
 from functools import cache
+from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
@@ -21,3 +24,8 @@ def _environment() -> Environment:
 
 def render(template: str, **values: Any) -> str:
     return _environment().get_template(template).render(**values)
+
+
+def href(path: str) -> str:
+    """The address of a file. It is quoted, so that no name can be taken for a scheme, a host or a fragment."""
+    return Path(path).as_uri() if Path(path).is_absolute() else quote(os.fsencode(path))

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from rich import box
-from rich.console import Group
+from rich.console import Group, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 from rich.tree import Tree
@@ -13,6 +13,7 @@ from cgics_graph.tracing import wording
 from cgics_graph.tracing.schema import Trace
 
 _STYLES = {"winner": "bold green", "pruned": "dim", "skipped": "dim", "rejected": "red"}
+_INDENT = 4  # of each level of a rich tree
 
 
 def plain(text: object, style: str = "") -> Text:
@@ -34,21 +35,36 @@ def _scores(node: Node) -> str:
     return f"RF {node.rf:.2f}  QM {qm}  S {score}  {node.fate}"
 
 
-def search_tree(search: Search, name: str | None = None) -> Tree:
-    root = Tree(plain(f"{name or f'reference {search.reference + 1}'} ({wording.STOPS[search.stop]})"))
-    branches = {None: root} | dict[int | None, Tree]()
-    width = max((len(node.phrase) + 4 * node.depth for node in search.nodes), default=0)
+def search_tree(search: Search, name: str | None = None, trace: Trace | None = None) -> Tree:
+    """With its `trace`, a winner is green only if it led to a mask."""
+    root = Tree(plain(f"{name or f'reference {search.reference + 1}'}: {wording.stop(search, trace)}"))
+    branches: dict[int | None, Tree] = {None: root}
+    width = max((len(node.phrase) + _INDENT * node.depth for node in search.nodes), default=0)
     for node in search.nodes:
-        line = f"{node.phrase:{width - 4 * node.depth}}  {_scores(node)} {wording.origin(search, node)}"
-        branches[node.id] = branches[node.parent].add(plain(line.rstrip(), _STYLES.get(node.fate, "")))
+        unused = node.fate == "winner" and trace is not None and not wording.led_to_mask(trace, node.phrase)
+        style = "bold" if unused else _STYLES.get(node.fate, "")
+        line = plain(f"{node.phrase:{width - _INDENT * node.depth}}  {_scores(node)}", style)
+        remarks = filter(None, (wording.reason(search, node, trace), wording.origin(search, node)))
+        branches[node.id] = branches[node.parent].add(Text.assemble(line, plain(f": {'; '.join(remarks)}", "dim")))
     return root
 
 
 def show(trace: Trace) -> Group:
-    trees = (search_tree(search, trace.references[search.reference].name) for search in trace.searches)
+    lines: list[RenderableType] = [plain(wording.models(trace), "dim")]
+    lines += [search_tree(search, trace.references[search.reference].name, trace) for search in trace.searches]
+    if any(search.nodes for search in trace.searches):
+        lines.append(
+            plain("RF: how well a name fits the reference. QM: how well the query matches it. S: both.", "dim")
+        )
     counts = f"MLLM requests: {len(trace.mllm_requests)}. Exemplars: {len(trace.exemplars)}."
-    ending = [plain(wording.headline(trace), "bold"), *([plain(trace.error, "red")] if trace.error else [])]
-    return Group(plain(wording.models(trace), "dim"), *trees, plain(counts, "dim"), *ending)
+    lines.append(plain(f"{counts} Tiles: {len(trace.tiles)}." if trace.tiles else counts, "dim"))
+    lines += [plain(f"Your node {node.function} {wording.place(node)}.", "dim") for node in trace.user_nodes]
+    lines.append(plain(wording.headline(trace), "bold"))
+    if trace.outcome and not trace.outcome.present:
+        lines.append(plain(wording.explanation(trace)))
+    if trace.error:
+        lines.append(plain(trace.error, "red"))
+    return Group(*lines)
 
 
 def diff(first: Trace, second: Trace) -> Table:
