@@ -2,13 +2,18 @@
 
 import pickle
 import threading
+from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cgics_graph import build_graph, graph
+from cgics_graph import Trace, build_graph, graph
 from cgics_graph.errors import EndpointAuthError, EndpointUnavailableError, InputError, RunError
+from cgics_graph.masks import component_boxes
+from cgics_graph.method.records import Selection
+from cgics_graph.settings import SearchSettings
 from cgics_graph.testing import ScriptedProposer, ScriptedSegmenter, toy_input
 from cgics_graph.tracing.replay import replay
 from tests.helpers import BOX, dog_graph
@@ -44,12 +49,55 @@ def test_both_thresholds_are_inclusive():
     assert [ask.parent_phrase for ask in asks] == [None, "a"] and fates(search)["b"] == "pruned"
 
 
-def test_refining_stops_after_three_rounds_and_the_best_of_the_tree_wins():
-    scores = {"a": (0.7, 1), "b": (0.6, 1), "c": (0.55, 1), "d": (1, 1)}
-    out, search, asks, _ = run(scores, ScriptedProposer(["a"], {"a": ["b"], "b": ["c"], "c": ["d"]}))
+def test_refining_stops_after_three_refinements_and_the_best_of_the_tree_wins():
+    scores = {"a": (0.7, 1), "b": (0.6, 1), "c": (0.55, 1), "d": (0.6, 1), "e": (1, 1)}
+    out, search, asks, _ = run(scores, ScriptedProposer(["a"], {"a": ["b"], "b": ["c"], "c": ["d"], "d": ["e"]}))
     assert (out["concept"], search.stop) == ("a", "rounds")
-    assert [(node.parent, node.depth) for node in search.nodes] == [(None, 1), (0, 2), (1, 3)]
+    assert [(node.parent, node.depth) for node in search.nodes] == [(None, 1), (0, 2), (1, 3), (2, 4)]
     assert asks[2].tried == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    ("first_reply", "full", "phrases", "requests"),
+    [(["a1"], False, ["a1"], 2), (["b"], False, ["b1"], 4), (["a1"], True, ["a1", "b1", "c1"], 4)],
+)
+def test_the_last_level_ends_with_its_first_new_phrases(first_reply, full, phrases, requests):
+    proposer = ScriptedProposer([*"abc"], {"a": first_reply, "b": ["b1"], "c": ["c1"]})
+    out, search, asks, _ = run(dict.fromkeys("abc", (0.6, 1)), proposer, rounds=2, full_last_round=full)
+    assert [node.phrase for node in search.nodes[3:]] == phrases
+    assert len(asks) == requests
+    assert replay(out["trace"]).same
+
+
+@pytest.mark.parametrize(("qm", "concept"), [(1e-5, "a"), (1e-7, None)])
+def test_only_a_score_under_a_millionth_leaves_no_concept(qm, concept):
+    assert run({"a": (0.4, qm)})[0]["trace"].searches[0].winner == (0 if concept else None)
+
+
+def test_gaps_of_ten_pixels_close_and_specks_go():
+    mask = np.zeros((512, 512), bool)
+    mask[10:30, 10:30] = mask[10:30, 40:50] = mask[10:30, 61:75] = mask[400:404, 400:404] = True
+    settings = SearchSettings()
+    boxes = component_boxes(mask, settings.component_size, settings.merge_distance, settings.min_component_area)
+    assert (np.array(boxes) * 512).tolist() == [[10, 10, 50, 30], [61, 10, 75, 30]]
+
+
+@pytest.mark.parametrize("help_", [{}, {"boxes": [BOX]}, {"names": ["own"]}])
+def test_an_mllm_that_never_gives_a_name_degrades_the_answer(help_):
+    out, search, _, _ = run({"own": (0.9, 1)}, ScriptedProposer([]), **help_)
+    assert out["degraded"]
+    assert search.stop == "degraded"
+    assert replay(out["trace"]).same
+
+
+def test_one_empty_reply_does_not_degrade_the_answer():
+    out, *_ = run({"a": (0.9, 1)}, ScriptedProposer([], restarts=[["a"]]))
+    assert (out["concept"], out["degraded"]) == ("a", False)
+
+
+@pytest.mark.parametrize("name", ["deep", "refused"])
+def test_traces_of_release_0_2_replay_by_their_own_rules(name):
+    assert replay(Trace.load(Path(__file__).with_name("old_searches") / f"{name}.json")).same
 
 
 def test_tried_phrases_and_extra_phrases_are_dropped():
@@ -141,6 +189,60 @@ def test_the_lazy_search_asks_and_picks_what_an_exhaustive_one_does(scores, init
     assert (lazy[0]["concept"], lazy[1].stop, lazy[1].winner) == (full[0]["concept"], full[1].stop, full[1].winner)
     assert [r.parent for r in lazy[1].requests] == [r.parent for r in full[1].requests]
     assert replay(lazy[0]["trace"]).same
+
+
+def one_at_a_time(scores, initial, refine, levels):
+    """The phrases that a plain queue tries, by the published rules, when the first level is not restarted."""
+    tried, queue = [], [(None, 0)]
+    while queue:
+        parent, depth = queue.pop(0)
+        new = [name for name in dict.fromkeys(refine.get(parent, []) if parent else initial) if name not in tried]
+        tried += new
+        if any(scores[name] >= 0.8 for name in new) or (new and depth + 1 == levels):
+            break
+        queue += [(name, depth + 1) for name in new if scores[name] >= 0.5]
+    return tried
+
+
+@given(
+    st.fixed_dictionaries({name: st.sampled_from([0.25, 0.5, 0.6, 0.6, 0.7, 0.7, 0.8]) for name in "abcdefghij"}),
+    names,
+    st.fixed_dictionaries(dict.fromkeys("abcdefghij", names)),
+    st.integers(1, 4),
+)
+def test_rounds_of_requests_build_the_tree_that_one_request_at_a_time_would(scores, initial, refine, rounds):
+    pairs = {name: (score, 1) for name, score in scores.items()}
+    search = run(pairs, ScriptedProposer(initial, refine), rounds=rounds, restarts=0)[1]
+    assert [node.phrase for node in search.nodes] == one_at_a_time(scores, initial, refine, rounds)
+
+
+def keep_quiet(state, run):
+    return {}
+
+
+def drop_the_concept(state, run):
+    return {"selection": Selection()}
+
+
+def stop_at_once(state, run):
+    return {"asks": [], "tree": state["tree"].model_copy(update={"winner": 0, "stop": "rounds"})}
+
+
+@pytest.mark.parametrize(
+    ("variant", "named"),
+    [
+        ({"nodes": {"prune": stop_at_once}}, "stop_at_once in place of prune"),
+        ({"after": {"select": [drop_the_concept]}}, "drop_the_concept after select"),
+    ],
+)
+def test_replay_names_the_users_nodes_that_it_cannot_follow(variant, named):
+    again = replay(dog_graph(**variant).invoke(toy_input())["trace"])
+    assert named in again.missing
+    assert not again.same
+
+
+def test_replay_follows_a_search_that_the_users_nodes_left_alone():
+    assert replay(dog_graph(after={"joint_prompt": [keep_quiet]}).invoke(toy_input())["trace"]).same
 
 
 def test_stitching_and_a_rounds_requests_overlap_and_arrival_order_does_not_matter():

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean
 from typing import Protocol, TypeVar
 
+from cgics_graph.method.absence import unmatched_names
 from cgics_graph.method.records import Ask, Candidate, Node, Ranked, Request, Search, Selection, Stop
 from cgics_graph.settings import SearchSettings
 
@@ -33,11 +34,13 @@ def first_asks(given: bool, settings: SearchSettings) -> list[Ask]:
 
 
 def grow(search: Search, requests: Sequence[Request], scorer: Scorer, settings: SearchSettings) -> Iterator[Node]:
-    """Score a round's replies in the order asked, as far as the first that meets the stop rule."""
+    """Score a round's replies in the order asked, as far as the first that ends the search."""
     first = len(search.requests)
     search.requests += requests
     for index, request in enumerate(requests, first):
         if _top_score(search) >= settings.stop_threshold and search.nodes:
+            return
+        if request.kind == "refine" and _last_round_is_over(search, settings):
             return
         tried = {node.phrase for node in search.nodes}
         phrases = [phrase for phrase in dict.fromkeys(request.reply.concepts) if phrase not in tried]
@@ -83,6 +86,17 @@ def _top_score(search: Search) -> float:
     return max((node.score or 0 for node in search.nodes), default=0)
 
 
+def _last_round_is_over(search: Search, settings: SearchSettings) -> bool:
+    """The authors' search ends with the first batch of new phrases on the tree's last level."""
+    return not settings.full_last_round and any(node.depth >= settings.rounds for node in search.nodes)
+
+
+def gave_no_names(search: Search) -> bool:
+    """Whether the MLLM was asked, and only refused or wrote junk."""
+    replies = [request.reply for request in search.requests if request.to_mllm]
+    return bool(replies) and not any(reply.concepts for reply in replies)
+
+
 def advance(search: Search, settings: SearchSettings) -> list[Ask]:
     """Prune, and say what to ask next. An empty list ends the search, which then has its winner."""
     for node in search.nodes:
@@ -95,7 +109,8 @@ def advance(search: Search, settings: SearchSettings) -> list[Ask]:
     if step not in ("threshold", "disabled") and settings.use_vocabulary and not kinds & {"given", "vocabulary"}:
         search.stop = step
         return [Ask(kind="vocabulary")]
-    search.stop = "degraded" if any(request.reply.error for request in search.requests) else step
+    failed = any(request.reply.error for request in search.requests)
+    search.stop = "degraded" if failed or gave_no_names(search) else step
     for node in search.nodes:
         if node.fate == "open":
             node.fate = "leaf"
@@ -113,13 +128,13 @@ def _next_step(search: Search, settings: SearchSettings) -> list[Ask] | Stop:
         return "threshold"
     if any(request.reply.error for request in search.requests):
         return "degraded"
-    if _missing(search.nodes, settings):
+    if unmatched_names(search.nodes, settings):
         return "absent"
     if search.stop:  # the vocabulary was the last resort
         return search.stop
     tried = [node.phrase for node in search.nodes]
     frontier = [node for node in search.nodes if node.fate == "open"]
-    if parents := [node for node in frontier if node.depth < settings.rounds]:
+    if parents := _next_parents(search, frontier, settings):
         for node in parents:
             node.fate = "expanded"
         return [Ask(kind="refine", parent=node.id, parent_phrase=node.phrase, tried=tried) for node in parents]
@@ -132,20 +147,22 @@ def _next_step(search: Search, settings: SearchSettings) -> list[Ask] | Stop:
     return "restarts"
 
 
-def _missing(candidates: Sequence[C], settings: SearchSettings) -> list[C]:
-    """The faithful phrases, if the query matches none of them: the name is right and the target is absent."""
-    if not settings.absence or settings.scoring != "rf*qm":
+def _next_parents(search: Search, frontier: list[Node], settings: SearchSettings) -> list[Node]:
+    """The nodes to refine next. Their requests go out together."""
+    if _last_round_is_over(search, settings):
         return []
-    scored = [c for c in candidates if c.score is not None]
-    if any((c.score or 0) >= settings.prune_threshold for c in scored):
-        return []
-    faithful = [c for c in scored if c.rf >= settings.prune_threshold and c.rf > 0]
-    return faithful if all((c.score or 0) < settings.absent_threshold for c in faithful) else []
+    parents = [node for node in frontier if node.depth < settings.rounds]
+    last_parents_depth = settings.rounds - 1
+    if settings.full_last_round or not parents or parents[0].depth < last_parents_depth:
+        return parents
+    # One reply ends the last round, so the first parent is asked alone. Only if it brings nothing new are the rest.
+    first_was_asked = any(node.fate == "expanded" and node.depth == last_parents_depth for node in search.nodes)
+    return parents if first_was_asked else parents[:1]
 
 
 def best(candidates: Sequence[C], settings: SearchSettings) -> C | None:
     """The highest score; the earliest on a tie. An absent target keeps its name, however low it scores."""
-    if faithful := _missing(candidates, settings):
+    if faithful := unmatched_names(candidates, settings):
         return max(faithful, key=lambda c: c.rf)
     scored = [c for c in candidates if (c.score or 0) > settings.min_score]
     return max(scored, key=lambda c: c.score or 0, default=None)

@@ -124,18 +124,19 @@ class SearchSettings(Section):
     mode: Literal["object", "part"] = "object"
     candidates: int = Field(default=5, ge=1, le=20)
     max_words: int = Field(default=3, ge=1, le=10)
-    rounds: int = Field(default=3, ge=1, le=5)
+    rounds: int = Field(default=4, ge=1, le=5)  # the tree's depth: the first level, and the paper's K = 3 refinements
+    full_last_round: bool = False
     restarts: int = Field(default=3, ge=0, le=10)
     stop_threshold: Unit = 0.8
     prune_threshold: Unit = 0.5
-    min_score: Unit = 1e-4
+    min_score: Unit = 1e-6
     tint_alpha: Unit = 0.3
     crop_scale: float = Field(default=1.3, ge=1, le=10)
     fallback_text: str = Field(default="visual", min_length=1)
     canvas: Literal["horizontal", "vertical"] = "horizontal"
     instance_threshold: Unit = 0.5
     component_size: int = Field(default=512, ge=32, le=2048)
-    merge_distance: int = Field(default=5, ge=0, le=100)
+    merge_distance: int = Field(default=10, ge=0, le=100)
     min_component_area: int = Field(default=25, ge=0)
     # Ablations.
     scoring: Literal["rf*qm", "rf", "qm", "none"] = "rf*qm"

@@ -8,15 +8,19 @@ from pydantic import ValidationError
 
 from cgics_graph.errors import SettingsError, problems
 from cgics_graph.method.records import Ask, Request, Search, Selection
-from cgics_graph.method.search import advance, choose, first_asks, grow
+from cgics_graph.method.search import advance, choose, first_asks, gave_no_names, grow
 from cgics_graph.settings import SearchSettings
-from cgics_graph.tracing.schema import Trace
+from cgics_graph.tracing.schema import Trace, UserNode
 
 # Any other setting changes what the models see, which no record can tell.
 REPLAYABLE = (
     *("stop_threshold", "prune_threshold", "min_score", "absent_threshold", "absence", "rounds", "restarts"),
-    *("candidates", "scoring", "use_vocabulary", "use_concepts", "lazy"),
+    *("candidates", "scoring", "use_vocabulary", "use_concepts", "lazy", "full_last_round"),
 )
+# Where a user's node takes over a decision that a replay would make by our rules.
+_DECIDING_NODES = ("search", "expand", "score", "prune", "select")
+# A trace that lacks one of these settings was made before it existed, under this rule.
+_EARLIER_RULES: dict[str, Any] = {"full_last_round": True}
 
 
 @dataclass(frozen=True)
@@ -26,7 +30,7 @@ class Replay:
     same: bool = False
     """Whether it chose the concept that the run chose. With no changes, the trees must agree too."""
     missing: str | None = None
-    """What the record lacks, if it does not reach far enough. `concept` then means nothing."""
+    """Why the record cannot be followed: what it lacks, or which user's node decided. `concept` then means nothing."""
 
 
 class _BeyondRecordError(Exception):
@@ -71,12 +75,24 @@ def _answer(ask: Ask, unused: list[Request]) -> Request:
 
 def replay(trace: Trace, **changes: Any) -> Replay:
     """The search as it would have gone with `changes` to its settings, given the same replies."""
-    for name in set(changes).difference(REPLAYABLE):
-        raise SettingsError(f"A replay cannot change {name!r}. It can change: {', '.join(REPLAYABLE)}.")
+    if fixed := sorted(set(changes).difference(REPLAYABLE)):
+        raise SettingsError(f"A replay cannot change {fixed[0]!r}. It can change: {', '.join(REPLAYABLE)}.")
     try:
-        settings = SearchSettings(**trace.settings.get("search", {}) | changes)
+        settings = SearchSettings(**_EARLIER_RULES | trace.settings.get("search", {}) | changes)
     except ValidationError as error:
         raise SettingsError(f"Bad setting. {problems(error)}") from None
+    if deciding := [node for node in trace.user_nodes if (node.after or node.name) in _DECIDING_NODES]:
+        return Replay([], missing=_cannot_follow(deciding))
+    return _follow(trace, settings, changed=bool(changes))
+
+
+def _cannot_follow(nodes: Sequence[UserNode]) -> str:
+    places = (f"after {node.after}" if node.after else f"in place of {node.name}" for node in nodes)
+    named = ", ".join(f"{node.function} {place}" for node, place in zip(nodes, places, strict=True))
+    return f"the run had user's nodes, whose decisions a replay cannot follow ({named})"
+
+
+def _follow(trace: Trace, settings: SearchSettings, changed: bool) -> Replay:
     record, searches = _Record(trace), []
     try:
         if trace.error or not trace.searches:
@@ -93,17 +109,16 @@ def replay(trace: Trace, **changes: Any) -> Replay:
         return Replay(searches, missing=str(error))
     concept = selection.chosen.phrase if selection.chosen else None
     same = concept == (trace.selection.chosen and trace.selection.chosen.phrase)
-    if not changes:
+    if not changed:
         same = (same or trace.selection.reviewed) and all(map(_agree, searches, trace.searches))
     return Replay(searches, concept, same)
 
 
 def _agree(again: Search, original: Search) -> bool:
     """A GPU measures QM in batches, so the run may hold scores that the replay had no need of."""
-    if (again.winner, again.stop or "disabled", len(again.nodes)) != (
-        original.winner,
-        original.stop,
-        len(original.nodes),
-    ):
+    if again.winner != original.winner or len(again.nodes) != len(original.nodes):
+        return False
+    # Earlier releases stored another reason for a search in which the MLLM gave no name.
+    if (again.stop or "disabled") != original.stop and not gave_no_names(original):
         return False
     return all(new.score in (None, old.score) for new, old in zip(again.nodes, original.nodes, strict=True))
