@@ -2,15 +2,17 @@
 
 from collections.abc import Sequence
 from inspect import Parameter, Signature
+from itertools import cycle
 from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
 from pydantic import Field
 
-from cgics_graph.agents.tool import DESCRIPTION, NAME, SegmentRequest, checked_roots, summarise
+from cgics_graph.agents.request import SegmentRequest
+from cgics_graph.agents.tool import DESCRIPTION, NAME, checked_roots, summarise
 from cgics_graph.errors import CgicsError, OutputError, SetupError
-from cgics_graph.io.drawing import encode, overlay, shrink
+from cgics_graph.io.drawing import COLOURS, encode, overlay, shrink
 from cgics_graph.io.files import check_allowed, confined_to, write
 from cgics_graph.io.images import load_photo
 
@@ -21,9 +23,11 @@ try:
 except ImportError as error:
     raise SetupError("The MCP package is missing. In the project's folder, run: pip install '.[mcp]'") from error
 
+PICTURE_SIDE = 768
+
 
 class _Request(SegmentRequest):
-    save_mask: str | None = Field(None, description="A new .png file to save the mask in.")
+    save_mask: str | None = Field(None, description="A new .png file to save the mask in, of all classes together.")
 
 
 def mcp_server(roots: Sequence[str | Path], graph: Any) -> MCPServer:
@@ -64,5 +68,8 @@ def _answer(request: _Request, graph: Any, folders: list[Path]) -> list[Any]:
     if target:
         write(target, encode(answer["mask"].astype(np.uint8) * np.uint8(255), "png"))
         summary += f"\nThe mask is saved in {target}."
-    picture = overlay(shrink(load_photo(folders[0] / request.query).pixels, 768), answer["mask"])
+    bands = answer["trace"].settings["photos"]["bands"]
+    picture = shrink(load_photo(folders[0] / request.query, bands=bands and tuple(bands)).pixels, PICTURE_SIDE)
+    for found, colour in zip(answer["classes"].values(), cycle(COLOURS), strict=False):
+        picture = overlay(picture, found["mask"], colour)
     return [summary, Image(data=encode(picture), format="jpeg")]

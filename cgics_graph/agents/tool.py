@@ -1,45 +1,24 @@
 """A LangChain tool: the model reads a short summary, and the mask stays in the artifact."""
 
-from collections.abc import Mapping, Sequence
+import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from langchain_core.tools import BaseTool, StructuredTool, ToolException
-from pydantic import BaseModel, Field
 
+from cgics_graph import topology
+from cgics_graph.agents.request import SegmentRequest
 from cgics_graph.errors import CgicsError, InputError
-from cgics_graph.io.files import confined_to
-from cgics_graph.topology import graph as default_graph
+from cgics_graph.state import ClassOutput, Output
 from cgics_graph.tracing.wording import headline
 
 NAME = "segment_by_example"
 DESCRIPTION = (
-    "Find in a photo the same kind of thing as is marked in an example photo. Says whether it is there, "
-    "and gives each instance's box."
+    "Find in a photo the same kind of thing as is marked in example photos, for one class or several. "
+    "Says whether each is there, and gives each instance's box."
 )
 _LISTED = 10
-
-
-class SegmentRequest(BaseModel):
-    query: str = Field(description="Path of the photo to search.")
-    reference_image: str | None = Field(None, description="Path of the example photo.")
-    reference_mask: str | None = Field(None, description="Path of its mask image or annotation file.")
-    reference_box: list[float] | None = Field(None, description="In place of a mask: x0, y0, x1, y1 in pixels.")
-    profile: str | None = Field(None, description="In place of an example: the path of a fitted profile.")
-    label: str | None = Field(None, description="The class, where the mask or profile has several.")
-
-    def run(self, graph: Any, roots: Sequence[Path] | None) -> dict[str, Any]:
-        """With `roots`, a relative path starts at the first, and nothing outside them is read."""
-
-        def place(name: str | None) -> Path | None:
-            return None if name is None else (roots[0] if roots else Path()) / name
-
-        given: dict[str, Any] = {"query": place(self.query), "profile": place(self.profile), "label": self.label}
-        if self.reference_image:
-            marked = {"mask": place(self.reference_mask), "box": self.reference_box}
-            given["references"] = [{"image": place(self.reference_image), **marked}]
-        with confined_to(roots):
-            return graph.invoke(given)
 
 
 def checked_roots(roots: Sequence[str | Path]) -> list[Path]:
@@ -49,20 +28,40 @@ def checked_roots(roots: Sequence[str | Path]) -> list[Path]:
     return folders
 
 
-def summarise(answer: Mapping[str, Any]) -> str:
-    mask, instances = answer["mask"], answer["instances"]
-    lines = [f"{headline(answer['trace'])}."]
+def summarise(answer: Output) -> str:
+    """A few lines for each class."""
+    if len(answer["classes"]) == 1:
+        return _about(answer)
+    return "\n".join(
+        f"Class {json.dumps(label, ensure_ascii=False)}: {_about(found)}" for label, found in answer["classes"].items()
+    )
+
+
+def _about(found: ClassOutput) -> str:
+    mask, instances = found["mask"], found["instances"]
+    lines = [f"{headline(found['trace'])}."]
     if instances:
         lines.append(f"The mask covers {mask.mean():.1%} of the {mask.shape[1]} x {mask.shape[0]} photo.")
         lines += [f"Box {list(instance.box)}, score {instance.score:.2f}." for instance in instances[:_LISTED]]
+    if len(instances) > _LISTED:
+        lines.append(f"{len(instances) - _LISTED} more are not listed.")
     return "\n".join(lines)
 
 
-def segment_tool(graph: Any = default_graph, roots: Sequence[str | Path] | None = (".",)) -> BaseTool:
-    """A model chooses the paths, so they are confined to `roots`: the working folder, unless you say so."""
+def segment_tool(graph: Any = None, roots: Sequence[str | Path] | None = (".",)) -> BaseTool:
+    """The graph as a LangChain tool.
+
+    Args:
+        graph: What `build_graph` returned. By default, the package's own `graph`.
+        roots: A model chooses the paths, so only files under these folders are read. None allows any file.
+
+    Example:
+        agent = create_agent(chat_model, tools=[segment_tool(roots=["photos"])])
+    """
+    graph = topology.graph if graph is None else graph
     folders = None if roots is None else checked_roots(roots)
 
-    def segment(**arguments: Any) -> tuple[str, dict[str, Any]]:
+    def segment(**arguments: Any) -> tuple[str, Output]:
         try:
             answer = SegmentRequest(**arguments).run(graph, folders)
         except CgicsError as error:
