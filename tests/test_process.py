@@ -69,7 +69,8 @@ def test_settings_that_mean_the_same_models_share_them(loads):
     assert chosen is load(backend="auto")
     assert lite.info.reason is None
     assert load(dtype="bfloat16") is not lite
-    assert len(loads) == 2
+    assert load(dtype="auto") is not lite  # it may multiply in int8
+    assert len(loads) == 3
 
 
 def test_the_oldest_models_are_let_go_and_a_reset_lets_go_of_all(loads):

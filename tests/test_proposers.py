@@ -39,7 +39,7 @@ class ChatModel(BaseChatModel):
 
 
 def graph_on(model):
-    return build_graph(proposer=as_proposer(model, Settings()), segmenter=dog_segmenter())
+    return build_graph(proposer=model, segmenter=dog_segmenter())
 
 
 def test_a_chat_model_gets_the_same_message_as_an_endpoint(server):

@@ -28,11 +28,11 @@ def load_proposer(settings: Settings) -> Proposer:
 
 def _load_embedded(settings: Settings) -> Proposer:
     from cgics_graph.mllm.embedded import MODEL, EmbeddedProposer
-    from cgics_graph.models.compute import pick_device, pick_dtype
+    from cgics_graph.models.compute import pick_device
 
     mllm, segmenter = settings.mllm, settings.segmenter
     device = pick_device(segmenter.device)
-    key = ("embedded", mllm.model or MODEL, device.type, device.index or 0, pick_dtype(segmenter.dtype, device))
+    key = ("embedded", mllm.model or MODEL, device.type, device.index or 0, segmenter.dtype)
     # The templates' text is in the key because the proposer reads them once, when it is made.
     templates = Prompts(mllm.prompts).texts("embedded_")
     return registry.models.get((*key, templates), lambda: EmbeddedProposer(mllm, segmenter.device, segmenter.dtype))

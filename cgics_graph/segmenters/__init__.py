@@ -69,6 +69,8 @@ def _weights_key(settings: SegmenterSettings) -> Hashable:
     facts["weights"] = folder.resolve() if folder.exists() else settings.weights
     facts["device"] = (device.type, device.index or 0)
     facts["dtype"] = pick_dtype(settings.dtype, device)
+    if settings.backend == "lite":
+        facts["may use int8"] = settings.dtype == "auto"
     ignored = {"cache_mb", *_SAM3_ONLY} if settings.backend == "lite" else {"cache_mb"}
     return tuple((name, value) for name, value in facts.items() if name not in ignored)
 
