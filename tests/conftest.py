@@ -17,6 +17,7 @@ def clean_surroundings(monkeypatch, tmp_path):
         if name.startswith(("CGICS_", "OPENAI_", "LANGSMITH_")):
             monkeypatch.delenv(name)
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("cgics_graph.runtime.stash.durable_folder", lambda: tmp_path / "cache/cgics-graph/paused")
 
 
 @pytest.fixture

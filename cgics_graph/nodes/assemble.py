@@ -18,6 +18,8 @@ def assemble(state: State, run: Run) -> dict[str, Any]:
         return {**cleared(), "findings": findings, "episode": episodes[len(findings)]}
     by_label = {episode["label"]: finding for episode, finding in zip(episodes, findings, strict=True)}
     out = output_of(by_label, state["mask"].shape, run.settings)
+    if run.stash:
+        run.stash.finished = True
     log.info("run_finished", run_id=out["trace"].run_id, concept=out["concept"], present=out["present"])
     return {**out, "findings": findings}
 

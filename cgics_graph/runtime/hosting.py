@@ -2,12 +2,13 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from threading import Semaphore
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig, ensure_config
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 from pydantic import BaseModel, RootModel, TypeAdapter, ValidationError
 
@@ -15,6 +16,7 @@ from cgics_graph.errors import SettingsError
 from cgics_graph.runtime.inputs import load_episodes
 from cgics_graph.runtime.internals import BoundGraph, host_runtime, saver_of
 from cgics_graph.runtime.run import MAX_CONCURRENCY, Run
+from cgics_graph.runtime.stash import Stash
 from cgics_graph.runtime.steps import step
 from cgics_graph.runtime.variants import Insertions, Replacements, Variant
 from cgics_graph.segmenters.base import Segmenter
@@ -86,14 +88,14 @@ class CgicsGraph(BoundGraph):
 
     def stream(self, input: Any, config: Any = None, *, context: Any = None, **options: Any) -> Iterator[Any]:
         with self._running(config, context) as (run, config):
-            yield from super().stream(self._loaded(input, config, run), config, context=run, **options)
+            yield from super().stream(_loaded(input, run), config, context=run, **options)
 
     async def astream(
         self, input: Any, config: Any = None, *, context: Any = None, **options: Any
     ) -> AsyncIterator[Any]:
         # Settings and photos are read from files, which must not block the event loop.
         with await asyncio.to_thread(self._running, config, context) as (run, config):
-            loaded = await asyncio.to_thread(self._loaded, input, config, run)
+            loaded = await asyncio.to_thread(_loaded, input, run)
             async for event in super().astream(loaded, config, context=run, **options):
                 yield event
 
@@ -106,23 +108,32 @@ class CgicsGraph(BoundGraph):
 
         # LangGraph applies `max_concurrency` to each subgraph apart, so every reference's search would have that many
         # threads. The run's slots are shared by all of them.
+        inherited = ensure_config(config)
         bound = (self.config or {}).get("max_concurrency")
-        concurrency = ensure_config(config).get("max_concurrency") or bound or MAX_CONCURRENCY
+        concurrency = inherited.get("max_concurrency") or bound or MAX_CONCURRENCY
         run.slots = Semaphore(concurrency)
+        if saver := saver_of(self, inherited):
+            run.stash = Stash(durable=not isinstance(saver, InMemorySaver))
         return _whole(run, {**(config or {}), **LIMITS, "max_concurrency": max(concurrency, MAX_CONCURRENCY)})
 
-    def _loaded(self, input: Any, config: RunnableConfig, run: Run) -> Any:
-        if input is None or isinstance(input, Command):  # a run that goes on from its checkpoint
-            return input
-        with step("load", {}, run, timed_as="prepare"):
-            episodes = load_episodes(input, run.id, run.settings.photos.bands, in_host=host_runtime() is not None)
-        earlier_run = cleared() if saver_of(self, ensure_config(config)) else {}
-        return {**earlier_run, "episodes": episodes, "episode": episodes[0], "findings": []}
+
+def _loaded(input: Any, run: Run) -> Any:
+    """The state that a run starts from."""
+    if input is None or isinstance(input, Command):  # a run that goes on from its checkpoint
+        return input
+    with step("load", {}, run, timed_as="prepare"):
+        episodes = load_episodes(input, run.id, run.settings.photos.bands, in_host=host_runtime() is not None)
+    start = {"episodes": episodes, "episode": episodes[0], "findings": []}
+    if run.stash is None:
+        return start
+    for episode in episodes:
+        run.stash.hold(episode)
+    return cleared() | start  # the thread may hold an earlier run's results
 
 
 @contextmanager
 def _whole(run: Run, config: Any) -> Iterator[tuple[Run, RunnableConfig]]:
-    with run.spans.whole():
+    with run.spans.whole(), run.stash.kept_unless_finished() if run.stash else nullcontext():
         run.spans.describe(run_id=run.id)
         yield run, config
 

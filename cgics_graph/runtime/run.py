@@ -13,6 +13,7 @@ from cgics_graph.method.records import Reply
 from cgics_graph.mllm import as_proposer, ask_about, load_proposer
 from cgics_graph.mllm.base import Proposer
 from cgics_graph.runtime.recorder import Recorder, current_node
+from cgics_graph.runtime.stash import Stash
 from cgics_graph.runtime.variants import Variant, declared_model
 from cgics_graph.segmenters import load_segmenter
 from cgics_graph.segmenters.base import Segmenter
@@ -39,6 +40,8 @@ class Run:
     slots: Semaphore = field(default_factory=lambda: Semaphore(MAX_CONCURRENCY))
     """A node holds one while it works."""
     spans: RunSpans = field(default_factory=RunSpans)
+    stash: Stash | None = None
+    """Only a checkpointed run has one."""
     # The models, once they have been used. Not cached properties: on Python 3.11 those hold one lock for all runs
     # while a model loads.
     used_proposer: Proposer | None = field(default=None, init=False)

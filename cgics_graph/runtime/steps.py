@@ -80,6 +80,8 @@ class Builder(StateGraph[Any, Any, Any, Any]):
             if not inner:
                 # The search's own nodes write to the outer stream, so their events show without `subgraphs=True`.
                 run.emit = runtime.stream_writer
+            if run.stash:
+                state = {**state, "episode": run.stash.restored(state["episode"])}
             if waits:  # it must leave the slots, and the timings, to the nodes that it waits for
                 with run.spans.node(name):
                     return work(state, run)
