@@ -1,23 +1,28 @@
 """The graph inside other people's graphs, threads and checkpoints."""
 
 import asyncio
+import os
 import sqlite3
 import subprocess
 import sys
+import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypedDict
 
+import numpy as np
 import pytest
 from langchain_core.callbacks import BaseCallbackHandler
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import START, StateGraph
 from langgraph.types import Command
 from PIL import Image
 
-from cgics_graph import build_graph, graph
-from cgics_graph.errors import SettingsError
+from cgics_graph import build_graph, fit, graph
+from cgics_graph.errors import InputError, SettingsError
 from cgics_graph.io.drawing import data_url, encode
+from cgics_graph.io.images import load_photo
 from cgics_graph.testing import ScriptedProposer, ScriptedSegmenter, toy_input
 from tests.conftest import ROOT
 from tests.helpers import dog_graph, dog_segmenter, toy_files
@@ -101,7 +106,7 @@ def test_pixels_and_keys_stay_out_of_its_own_checkpoints(server, kind):
         assert secret not in stored_bytes()
 
 
-def test_tracers_see_no_pixels_after_the_first_node():
+def test_tracers_see_no_photos_pixels():
     seen = {}
 
     class Tracer(BaseCallbackHandler):
@@ -109,7 +114,7 @@ def test_tracers_see_no_pixels_after_the_first_node():
             seen[name] = repr(inputs)
 
     dog_graph().invoke(toy_input(), {"callbacks": [Tracer()]})
-    assert not any("array(" in seen[name] for name in ("expand", "score", "prune", "stitch", "select", "joint_prompt"))
+    assert not any("array(" in seen[name] for name in seen.keys() - {"assemble", "_next_class"})
 
 
 def test_a_reused_thread_starts_afresh():
@@ -148,3 +153,114 @@ print(out["concept"], out["mask"].sum(), len(out["trace"].mllm_requests))
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == ["pup", "1000", "2"]
     assert len(server.bodies) == 3
+
+
+def paused_photos():
+    return list(Path("cache").rglob("*.npy"))
+
+
+def pass_large_photos():
+    for shade in range(8):
+        load_photo(np.full((2000, 2000, 3), shade, np.uint8))
+
+
+@pytest.mark.parametrize("make_saver", [saver, InMemorySaver])
+def test_a_pause_on_arrays_outlasts_the_photo_cache(make_saver):
+    found = dog_graph({"search": {"review": True}, "trace": {"thumbnails": True}}, checkpointer=make_saver())
+    found.invoke(toy_input(), THREAD)
+    assert len(paused_photos()) == (2 if make_saver is saver else 0)
+    pass_large_photos()
+    out = found.invoke(Command(resume=True), THREAD)
+    assert np.array_equal(out["mask"], toy_input()["query"][..., 0] > 127)
+    assert paused_photos() == []
+
+
+def test_a_paused_large_array_keeps_its_full_size():
+    pixels, seen = np.zeros((2100, 2100, 3), np.uint8), []
+    pixels[:500:2] = 255
+    after = {"select": lambda state, run: seen.append(state["episode"]["query"].full_pixels())}
+    found = dog_graph({"search": {"review": True}}, checkpointer=saver(), after=after)
+    found.invoke(toy_input() | {"query": pixels}, THREAD)
+    found.invoke(Command(resume=True), THREAD)
+    assert np.array_equal(seen[0], pixels)
+
+
+def test_paused_photos_are_private_and_abandoned_ones_go():
+    found = dog_graph({"search": {"review": True}}, checkpointer=saver())
+    found.invoke(toy_input(), THREAD)
+    abandoned = paused_photos()[0].parent
+    assert abandoned.parent.stat().st_mode & 0o077 == 0
+    os.utime(abandoned, (0, 0))
+    found.invoke(toy_input(1), {"configurable": {"thread_id": "2"}})
+    assert not abandoned.exists()
+    assert len(paused_photos()) == 2
+
+
+@pytest.mark.parametrize("saved", [True, False], ids=["from its file", "never saved"])
+def test_a_run_on_a_profile_resumes_in_a_new_process(saved):
+    given = toy_files()
+    profile = fit(given.pop("references"), proposer=ScriptedProposer(["dog"]), segmenter=dog_segmenter())
+    profile.save("p.json")
+    settings = {"search": {"review": True}, "trace": {"thumbnails": True}}
+    dog_graph(settings, checkpointer=saver()).invoke(given | {"profile": "p.json" if saved else profile}, THREAD)
+    program = f"""
+import sys; sys.path.insert(0, {str(ROOT)!r})
+from tests.test_hosting import *
+out = dog_graph({settings}, checkpointer=saver()).invoke(Command(resume="cat"), THREAD)
+print(out["concept"], out["mask"].sum(), out["trace"].fitted)
+"""
+    cache = Path("another machine" if saved else "cache").absolute()
+    env = os.environ | {"XDG_CACHE_HOME": str(cache)}
+    assert subprocess.check_output([sys.executable, "-c", program], text=True, env=env).split() == [
+        "cat",
+        "1000",
+        "True",
+    ]
+
+
+def test_a_reused_thread_that_pauses_shows_no_earlier_answer():
+    found = dog_graph(checkpointer=saver())
+    found.invoke(toy_input(), THREAD)
+    assert found.invoke(toy_input(1), THREAD, context={"search": {"review": True}}).get("mask") is None
+
+
+@pytest.mark.parametrize("limit", [1, 2])
+@pytest.mark.parametrize("way", ["config", "with_config", "host"])
+def test_the_callers_max_concurrency_holds_across_references(limit, way):
+    working, peaks = [], []
+
+    class Counting(ScriptedProposer):
+        def propose(self, *arguments):
+            working.append(None)
+            peaks.append(len(working))
+            time.sleep(0.01)
+            working.pop()
+            return super().propose(*arguments)
+
+    segmenter = ScriptedSegmenter(dict.fromkeys("abc", (0.6, 1)))
+    found = build_graph(proposer=Counting(list("abc")), segmenter=segmenter)
+    given, config = toy_input(references=2), {"max_concurrency": limit}
+    if way == "config":
+        list(found.stream(given, config, stream_mode="custom"))
+    elif way == "with_config":
+        found.with_config(config).invoke(given)
+    else:
+        host(lambda state: {"concept": found.invoke(given)["concept"]}).invoke({}, THREAD | config)
+    assert len(peaks) == 8
+    assert max(peaks) <= limit
+
+
+def test_in_a_host_only_a_misspelt_key_is_refused():
+    def calling_with(**keys):
+        return host(lambda state: {"concept": dog_graph().invoke(toy_input() | keys)["concept"]}).invoke({}, THREAD)
+
+    assert calling_with(labels=[], profiles=[], user="me")["concept"] == "dog"
+    with pytest.raises(InputError, match="Did you mean 'counterexamples'"):
+        calling_with(counter_examples=[])
+
+
+def test_a_hosts_own_graph_is_left_alone_and_one_of_ours_is_refused():
+    outer = StateGraph(HostState).add_node("find", dog_graph()).add_edge(START, "find").compile()
+    assert outer.invoke(toy_input(), context={"graph": {"nodes": [1, 2]}})["concept"] == "dog"
+    with pytest.raises(SettingsError, match="only when a graph is built"):
+        outer.invoke(toy_input(), context={"graph": {"nodes": {"prune": "a:b"}}})

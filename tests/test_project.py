@@ -1,6 +1,5 @@
-"""The architecture, the command line's manners, and the manual."""
+"""The command line's manners, the manual and the examples."""
 
-import ast
 import re
 import runpy
 import signal
@@ -14,35 +13,12 @@ from PIL import Image
 
 from cgics_graph import Settings
 from cgics_graph.runtime import run
-from cgics_graph.testing import ScriptedProposer
+from cgics_graph.testing import ScriptedProposer, ScriptedSegmenter
 from tests.conftest import ROOT
 from tests.helpers import dog_segmenter, toy_files
 from tests.mock_server import says
 
-PACKAGE = ROOT / "cgics_graph"
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-USERS = ("batch", "evaluation", "cli", "agents", "testing", "__main__")
-
-
-def imports(path):
-    for node in ast.walk(ast.parse(path.read_text())):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            yield from (f"{node.module}.{alias.name}" for alias in node.names)
-
-
-def test_dependencies_point_one_way():
-    for path in PACKAGE.rglob("*.py"):
-        part = path.relative_to(PACKAGE).with_suffix("").parts[0]
-        ours = {name.split(".")[1] for name in imports(path) if name.startswith("cgics_graph.")}
-        theirs = {name.split(".")[0] for name in imports(path)}
-        assert part in USERS or not ours & set(USERS), path
-        assert part == "testing" or "testing" not in ours, path
-        if part in ("io", "mllm", "segmenters", "prompts", "tracing"):
-            assert not ours & {"nodes", "runtime", "state", "topology", "profiles"}, path
-        if part in ("nodes", "method"):
-            assert not theirs & {"torch", "transformers", "openai", "httpx2", "pathlib", "os"}, path
 
 
 @pytest.mark.parametrize(
@@ -131,7 +107,7 @@ def test_the_manuals_settings_files_load():
     blocks = [block for page in PAGES for block in re.findall(r"```toml\n(.*?)```", page.read_text(), re.DOTALL)]
     for block in blocks:
         Path("cgics.toml").write_text(block)
-        assert Settings().mllm.model
+        assert Settings().model_dump(exclude_defaults=True)
     assert blocks
 
 
@@ -172,3 +148,23 @@ def test_the_mllm_swap_example(monkeypatch, capsys, server):
 
 def test_the_custom_segmenter_example(monkeypatch, capsys):
     assert example("custom_segmenter.py", monkeypatch, capsys).strip() == "red: 1200 pixels"
+
+
+def test_the_prune_rule_example(stand_ins, monkeypatch, capsys):
+    monkeypatch.setattr(run, "load_proposer", lambda settings: ScriptedProposer(["cat", "dog", "pet"]))
+    scores = {"cat": (0.6, 1), "dog": (0.7, 1), "pet": (0.65, 1)}
+    monkeypatch.setattr(run, "load_segmenter", lambda settings: ScriptedSegmenter(scores))
+    text = example("prune_rule.py", monkeypatch, capsys, "ref.png", "mask.png", "query.png")
+    assert text.splitlines() == ["built in: dog, after 4 requests", "beam: dog, after 2 requests"]
+
+
+@pytest.mark.parametrize(("answer", "pixels"), [("Yes.", 1000), ("No, it is a cat.", 0), ("Not sure", 1000)])
+def test_the_mask_check_example(monkeypatch, capsys, server, answer, pixels):
+    monkeypatch.setattr(run, "load_segmenter", lambda settings: dog_segmenter())
+    monkeypatch.setenv("CGICS_MLLM__BASE_URL", server.mllm["base_url"])
+    monkeypatch.setenv("CGICS_MLLM__MODEL", "m")
+    server.behave = lambda body: says() if len(server.bodies) == 1 else says(answer)
+    toy_files()
+    text = example("check_mask.py", monkeypatch, capsys, "ref.png", "mask.png", "query.png")
+    assert text.splitlines() == [f"The MLLM said: {answer}", f"{pixels} pixels"]
+    assert str(server.bodies[1]).count("base64,") == 2

@@ -1,9 +1,12 @@
+import pickle
 from pathlib import Path
 
 import pytest
 
-from cgics_graph import Settings
+from cgics_graph import Settings, build_graph
 from cgics_graph.errors import SettingsError
+from cgics_graph.testing import toy_input
+from tests.helpers import dog_segmenter
 
 
 def test_defaults_are_the_published_values():
@@ -51,3 +54,26 @@ def test_a_key_does_not_follow_a_change_of_endpoint():
     assert first.merged({"mllm": {"model": "n"}}).mllm.api_key.get_secret_value() == "secret-key"
     assert first.merged({"mllm": {"base_url": "http://127.0.0.1:2/v1"}}).mllm.api_key is None
     assert "secret-key" not in repr(first) + first.model_dump_json()
+
+
+def test_a_settings_object_layers_as_a_dict_does(monkeypatch):
+    Path("cgics.toml").write_text("[search]\nrounds = 2\n")
+    Path("other.toml").write_text("[search]\nrounds = 5\n")
+    monkeypatch.setenv("CGICS_SEARCH__RESTARTS", "2")
+    bound = Settings(search={"rounds": 1, "restarts": 1}, trace={"thumbnails": True})
+    assert bound.merged(Settings()) == bound
+    assert bound.merged(Settings(search={"candidates": 3})) == bound.merged({"search": {"candidates": 3}})
+    assert bound.merged(Settings("other.toml")) == bound.merged({"search": {"rounds": 5}})
+    assert bound.merged(Settings().merged({"search": {"restarts": 2}})).search.restarts == 2
+    assert bound.merged(pickle.loads(pickle.dumps(Settings()))) == bound
+
+
+@pytest.mark.parametrize("kind", [dict, Settings])
+def test_a_context_keeps_the_bound_settings_and_takes_no_secret_to_another_endpoint(kind, server, monkeypatch):
+    monkeypatch.setenv("CGICS_MLLM__API_KEY", "sk-of-the-first")
+    first = {"base_url": "http://127.0.0.1:1/v1", "model": "m", "extra_body": {"token": "also-of-the-first"}}
+    graph = build_graph({"mllm": first, "search": {"rounds": 1}}, segmenter=dog_segmenter())
+    out = graph.invoke(toy_input(), context=kind(mllm=server.mllm))
+    assert out["trace"].settings["search"]["rounds"] == 1
+    assert len(server.bodies) == 1
+    assert "of-the-first" not in repr((server.bodies, server.headers))

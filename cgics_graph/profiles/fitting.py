@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel
 
 MAX_CONCEPTS = 5  # each may cost a QM pass on every photo
+_NODES = ("prepare", "search", "expand", "score", "prune")  # those that need no query
 
 
 def fit(
@@ -63,6 +64,7 @@ def fit(
 def fit_source(source: Source, like: Run) -> Profile:
     """`fit`, on loaded inputs, with the settings, models and variant of `like`."""
     variant = like.variant if like.variant.changes else Variant.of(like.settings.graph)
+    variant = variant.within(_NODES)
     graph = fitting_graph(variant)
     photos, targets, traces = [], [], []
     for label in source.labels:

@@ -53,6 +53,10 @@ class Variant:
                 changes.append(_change(work, _free_name(work, taken), after=node))
         return cls(changes)
 
+    def within(self, nodes: Sequence[str]) -> "Variant":
+        """Only the changes that replace or follow one of `nodes`."""
+        return Variant([change for change in self.changes if (change.record.after or change.record.name) in nodes])
+
     @property
     def records(self) -> list[UserNode]:
         return [change.record for change in self.changes]

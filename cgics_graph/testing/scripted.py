@@ -7,7 +7,7 @@ import numpy as np
 
 from cgics_graph.io.images import Photo, load_photo
 from cgics_graph.io.references import Example
-from cgics_graph.masks import Box, Logits, Mask
+from cgics_graph.masks import Box, Logits, Mask, Pixels
 from cgics_graph.method.records import Ask, Exemplar, Reply
 from cgics_graph.mllm.base import Proposer
 from cgics_graph.segmenters.base import Answer, Prompt, Segmenter, Target
@@ -31,13 +31,28 @@ def toy_input(seed: int = 0, references: int = 1) -> dict[str, Any]:
 
 
 class ScriptedProposer(Proposer):
-    """Replies with `initial`, then `refine[parent]`, or the next of `restarts`. An exception is raised."""
+    """Replies with `initial`, then `refine[parent]`, or the next of `restarts`. An exception is raised.
+
+    Any question from a node gets `answer`.
+    """
 
     def __init__(
-        self, initial: Script = (), refine: Mapping[str, Script] | None = None, restarts: Sequence[Script] = ()
+        self,
+        initial: Script = (),
+        refine: Mapping[str, Script] | None = None,
+        restarts: Sequence[Script] = (),
+        answer: str = "yes",
     ) -> None:
-        self.initial, self.refine, self.restarts = initial, refine or {}, restarts
+        self.initial = initial
+        self.refine = refine or {}
+        self.restarts = restarts
+        self.answer = answer
         self.asks: list[Ask] = []
+        self.questions: list[tuple[str, Sequence[Pixels]]] = []
+
+    def ask(self, question: str, pictures: Sequence[Pixels]) -> Reply:
+        self.questions.append((question, pictures))
+        return Reply(prompt=question, text=self.answer)
 
     def propose(self, example: Example, ask: Ask, settings: SearchSettings) -> Reply:
         self.asks.append(ask)
@@ -63,7 +78,9 @@ class ScriptedSegmenter(Segmenter):
         boxes: Sequence[Box] = (),
         names: Sequence[str] = (),
     ) -> None:
-        self.scores, self.boxes, self.names = scores or {}, boxes, names
+        self.scores = scores or {}
+        self.boxes = boxes
+        self.names = names
         self.calls: list[tuple[str, Any]] = []
         self._by_photo: dict[Photo, Mapping[str, tuple[float, float]]] = {}
 
