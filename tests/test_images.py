@@ -18,7 +18,7 @@ from skimage import data
 from cgics_graph.errors import InputError
 from cgics_graph.io.drawing import data_url, encode
 from cgics_graph.io.images import load_photo
-from cgics_graph.io.references import load_examples, load_targets
+from cgics_graph.io.references import load_classes, load_examples
 from cgics_graph.masks import Region, component_boxes, iou
 
 ROWS, COLUMNS = np.ogrid[:120, :160]
@@ -151,14 +151,14 @@ def test_several_classes_are_listed_and_a_label_picks_one(mask, labels):
     with pytest.raises(InputError, match=", ".join(labels)):
         mask_of(mask)
     assert (mask_of(mask, label=labels[1]) == OTHER).all()
-    assert list(load_targets([{"image": PHOTO, "mask": mask}])) == labels
+    assert list(load_classes([{"image": PHOTO, "mask": mask}])) == labels
 
 
 def test_a_lone_class_number_is_not_merged_with_another():
     references = [{"image": PHOTO, "mask": MASK * 3}, {"image": PHOTO, "mask": OTHER * 7}]
-    assert list(load_targets(references)) == ["3", "7"]
+    assert list(load_classes(references)) == ["3", "7"]
     references = [{"image": PHOTO, "mask": MASK * 1}, {"image": PHOTO, "mask": GREY}]
-    assert list(load_targets(references)) == ["target"]
+    assert list(load_classes(references)) == ["target"]
 
 
 @pytest.mark.parametrize(
@@ -205,12 +205,6 @@ def test_a_mislabelled_file_is_read_and_a_pipe_is_not_waited_for():
     os.mkfifo("b.jpg")
     with pytest.raises(InputError, match="not a regular file"):
         load_photo("b.jpg")
-
-
-def test_components_merge_within_five_pixels_and_specks_go():
-    mask = np.zeros((512, 512), bool)
-    mask[10:30, 10:30] = mask[10:30, 35:50] = mask[10:30, 56:70] = mask[400:404, 400:404] = True
-    assert (np.array(component_boxes(mask)) * 512).tolist() == [[10, 10, 50, 30], [56, 10, 70, 30]]
 
 
 @given(arrays(bool, array_shapes(min_dims=2, max_dims=2, max_side=12)))

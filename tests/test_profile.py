@@ -45,19 +45,18 @@ def test_a_concept_by_hand_and_a_counter_example():
     assert [c.phrase for c in profile.concepts] == ["dog"] and len(profile.counterexamples) == 1
 
 
-def test_several_classes_need_a_label():
+def test_a_label_keeps_one_of_several_classes():
     (reference,) = toy_input()["references"]
     references = [reference | {"label": label} for label in ("dog", "cat")]
     profile = fit(references, proposer=ScriptedProposer(["dog"]), segmenter=ScriptedSegmenter(SCORES))
     assert len(profile.photos) == 1 and ask(profile, label="Cat")["present"]
-    with pytest.raises(InputError, match="dog, cat"):
-        ask(profile)
+    assert list(ask(profile)["classes"]) == ["dog", "cat"]
 
 
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"version":1', '"version":2', "newer version"),
+        ('"version":2', '"version":3', "newer version"),
         ('"cgics-profile"', '"other"', "not a cgics-profile"),
         ('"concepts"', '"concept"', "damaged"),
         ('"bits":"', '"bits":"AAAA', "damaged"),

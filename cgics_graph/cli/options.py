@@ -35,6 +35,7 @@ Labels = Annotated[list[str] | None, Option("--label", help="A class to find. De
 Concepts = Annotated[list[str] | None, Option("--concept", help="A name for the target, in the MLLM's place.")]
 Counter = Annotated[list[Path] | None, Option("--counterexample", help="A photo without the target.")]
 Orientation = Annotated[str | None, Option(help="upright or raw: how masks of EXIF-turned photos were saved.")]
+Background = Annotated[str | None, Option(help="black or white: which side of the masks is not the target.")]
 Exclude = Annotated[
     list[str] | None,
     Option("--exclude", metavar="IMAGE BOX", help="A reference's photo, and a box around what is not the target."),
@@ -104,6 +105,8 @@ class ReferenceOptions:
     exclude: Exclude = None
     complete: Complete = None
     mask_orientation: Orientation = None
+    mask_background: Background = None
+    reference_page: Annotated[int | None, Option(min=1, help="The page that is marked, in photos of several.")] = None
     original_name: OriginalNames = None
 
     def load(self) -> "list[Reference]":
@@ -117,7 +120,8 @@ class ReferenceOptions:
         for image, name in _pairs("--original-name", self.original_name):
             for reference in _on_photo("--original-name", image, references):
                 reference["original_name"] = name
-        return [reference | {"complete": self.complete} for reference in references]
+        shared = {"complete": self.complete, "background": self.mask_background, "page": self.reference_page}
+        return [reference | shared for reference in references]
 
 
 def assignments(texts: list[str] | None) -> dict[str, Any]:

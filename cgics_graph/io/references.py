@@ -1,48 +1,59 @@
-"""References as users give them, to photos with one upright mask each."""
+"""References as users give them, to examples by class."""
 
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any, Literal, NotRequired
+from typing import Annotated, Any, NotRequired, get_args
 
-import cv2
 import numpy as np
-import yaml
-from PIL import Image
 from pydantic import BaseModel, ConfigDict
 from typing_extensions import TypedDict
 
-from cgics_graph.errors import CgicsError, InputError, unknown
-from cgics_graph.io.annotations.coco import read_coco
-from cgics_graph.io.annotations.cvat import read_cvat
-from cgics_graph.io.annotations.labelme import read_labelme
-from cgics_graph.io.annotations.shapes import Annotation
-from cgics_graph.io.annotations.yolo import read_yolo
-from cgics_graph.io.files import read_bytes, read_json
-from cgics_graph.io.images import Bands, Photo, describe, load_photo, path_of, turn_upright
-from cgics_graph.io.mask_images import read_mask_image
-from cgics_graph.masks import Box, Mask, Point, Region, iou, resize_mask
+from cgics_graph.errors import InputError, unknown
+from cgics_graph.io.annotations.shapes import DEFAULT_LABEL, fold
+from cgics_graph.io.images import UNCHECKED, Array, Bands, ImageSource, Photo, load_photo, path_of
+from cgics_graph.io.marked_photo import ANY_CLASS, MarkedPhoto
+from cgics_graph.io.markings import Orientation
+from cgics_graph.io.mask_images import Background
+from cgics_graph.masks import Box, Mask, Point, Region
+
+__all__ = ["DEFAULT_LABEL", "MAX_REFERENCES", "Example", "Label", "Reference", "load_classes", "load_examples"]
 
 MAX_REFERENCES = 100
-DEFAULT_LABEL = "target"
-_ANY_CLASS = {DEFAULT_LABEL, "65535", *map(str, range(240, 256))}
+
+Label = str | int
+Coordinates = Annotated[Sequence[float] | Sequence[Sequence[float]] | Array, UNCHECKED]
+"""One box or point, or a list of them, in pixels of the upright photo."""
 
 
 class Reference(TypedDict):
-    image: Any
-    mask: NotRequired[Any]
-    box: NotRequired[Sequence[float]]
-    label: NotRequired[str | int]
-    orientation: NotRequired[Literal["upright", "raw"]]
-    points: NotRequired[Any]
-    exclude: NotRequired[Any]
+    """A photo and what is marked on it: a `mask`, or else a `box`, `points` or both."""
+
+    image: ImageSource
+    mask: NotRequired[ImageSource | Sequence[ImageSource]]
+    """A mask, a stack of masks, or the path of an annotation file."""
+    box: NotRequired[Coordinates]
+    """x0, y0, x1, y1 around one object."""
+    points: NotRequired[Coordinates]
+    """x, y on each object."""
+    exclude: NotRequired[Coordinates]
+    """Boxes around things that are not the target."""
     complete: NotRequired[bool | None]
-    original_name: NotRequired[str]
+    """Whether every object of the class in this photo is marked."""
+    label: NotRequired[Label | None]
+    """Picks one of the mask's classes, or names what is marked."""
+    page: NotRequired[int | None]
+    """Which of the image's pages is marked, counted from 1."""
+    orientation: NotRequired[Orientation | None]
+    """How a mask was saved for a photo with an EXIF orientation. Needed only where an error asks for it."""
+    background: NotRequired[Background | None]
+    """Which side of a black and white mask is not the target. Likewise."""
+    original_name: NotRequired[str | None]
+    """What the annotation file calls the photo. Likewise."""
 
 
 class Example(BaseModel):
-    """A loaded reference: a photo, and the target's mask at the size of `photo.pixels`."""
+    """A loaded reference: a photo, and one class's mask at the size of `photo.pixels`."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -50,11 +61,16 @@ class Example(BaseModel):
     region: Region
     label: str = DEFAULT_LABEL
     objects: tuple[Region, ...] = ()
-    """The marked objects one by one, where the reference tells them apart. Their union is `region`."""
+    """The marked objects one by one, where the reference tells them apart. Their union is `region`.
+
+    Those of `boxes` come first, in the same order, and then those of `points`.
+    """
     boxes: tuple[Box, ...] = ()
     """The boxes that the user drew. They stay after the objects in them have been outlined."""
     points: tuple[Point, ...] = ()
     """Likewise the user's clicks, one an object."""
+    unoutlined: tuple[int, ...] = ()
+    """The positions in `objects` that still hold a filled box or a clicked pixel."""
     exclude: tuple[Box, ...] = ()
     """Boxes around things that are not the target."""
     complete: bool | None = None
@@ -76,195 +92,180 @@ class Example(BaseModel):
         marks = f"{self.region.box}{self.region.bits}{extras or ''}"
         return hashlib.sha256(f"{self.photo.key}{marks}".encode()).hexdigest()
 
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Any:
+        """Pydantic would copy the cached key, which other marks make wrong."""
+        copy = super().model_copy(update=update, deep=deep)
+        vars(copy).pop("key", None)
+        return copy
 
-def load_classes(references: Any, label: Any = None, bands: Bands | None = None) -> dict[str, list[Example]]:
-    labels = [] if label is None else [str(one) for one in (label if isinstance(label, list | tuple) else [label])]
-    classes: dict[str, list[Example]] = {}
-    if all(isinstance(reference, Example) for reference in _listed(references)):
-        for example in references:
-            classes.setdefault(example.label, []).append(example)
-        return classes
-    for name, examples in load_targets(references, labels).items():
-        if name in labels or not labels:
-            classes[name] = [example.model_copy(update={"label": name}) for example in examples]
+
+def load_classes(
+    references: Any, label: Label | Sequence[Label] | None = None, bands: Bands | None = None
+) -> dict[str, list[Example]]:
+    """The examples of each class that the references mark, in the references' order.
+
+    Args:
+        references: A list of `Reference` dicts, or of examples that were loaded before.
+        label: Keeps one class or a list of them, in that order. One label also names what has no name.
+        bands: The `photos.bands` setting.
+
+    Example:
+        >>> list(load_classes([{"image": "a.jpg", "box": (10, 10, 60, 60), "label": "date"},
+        ...                    {"image": "a.jpg", "points": [(200, 90)], "label": "fig"}]))
+        ['date', 'fig']
+    """
+    wanted = _wanted(label)
+    every = _read_all(references, wanted, bands)
+    known = _known_classes(every)
+
+    classes: dict[str, list[Example]] = {name: [] for name in wanted}
+    for one in every:
+        if isinstance(one, Example):
+            name = _among(wanted, one.label, renamable=known <= {DEFAULT_LABEL})
+            if name is not None:
+                classes.setdefault(name, []).append(
+                    one if name == one.label else one.model_copy(update={"label": name})
+                )
+            continue
+        chosen = _chosen(one, wanted, known)
+        for name, marked_as in chosen.items():
+            # "Dog" in one file and "dog" in another are one class. In the same file they are two.
+            name = _among([other for other in classes if other == name or other not in chosen], name) or name
+            classes.setdefault(name, []).append(Example(photo=one.photo, label=name, **one.marks(marked_as)))
+
+    for name, examples in classes.items():
+        if not examples:
+            raise InputError(unknown("label", name, known or _values(every) or [DEFAULT_LABEL]))
+        if len(examples) > MAX_REFERENCES:
+            raise InputError(f"There are {len(examples)} references of {name}; the limit is {MAX_REFERENCES}.")
     return classes
 
 
-def load_examples(references: Any, label: object = None) -> list[Example]:
-    """The references of one target. A reference that holds several classes needs a label."""
-    examples = []
-    for reference in _listed(references):
-        if isinstance(reference, Example):
-            examples.append(reference)
-            continue
-        marked = _Marked(reference)
-        examples.append(marked.example(marked.choose(reference.get("label", label))))
-    return examples
-
-
-def load_targets(references: Any, labels: Sequence[str] = ()) -> dict[str, list[Example]]:
-    """The references of every class that they mark, or of `labels` alone."""
-    targets: dict[str, list[Example]] = {label: [] for label in labels}
-    every = [_Marked(reference) for reference in _listed(references)]
-    classes = {label for marked in every for label in marked.found.labels if not marked.plain}
-    # Masks that hold one value each, but not the same one, are class masks. White and boxes say no class.
-    if len(values := {label for marked in every for label in marked.found.unnamed} - _ANY_CLASS) > 1:
-        classes |= values
-    for marked in every:
-        if (own := marked.reference.get("label")) is not None:
-            chosen = {str(own): marked.choose(own)}
-        elif labels:
-            chosen = {name: label for name in labels if (label := marked.found.find(name))}
-            if not chosen and marked.plain and len(labels) == 1:
-                chosen = {labels[0]: marked.choose(labels[0])}
-        elif marked.plain:
-            chosen = {_plain_name(marked, classes): marked.choose(None)}
-        else:
-            chosen = {label: label for label in marked.found.labels}
-        for name, label in chosen.items():
-            targets.setdefault(name, []).append(marked.example(label))
-    for name, examples in targets.items():
-        if not examples:
-            raise InputError(unknown("label", name, classes))
-    return targets
-
-
-def _plain_name(marked: "_Marked", classes: set[str]) -> str:
-    """The class of a mask that names none, given the classes of the other references."""
-    if marked.found.labels[0] in classes:
-        return marked.found.labels[0]
+def load_examples(references: Any, label: Label | None = None, bands: Bands | None = None) -> list[Example]:
+    """`load_classes`, for a caller that takes exactly one class."""
+    classes = load_classes(references, label, bands)
     if len(classes) > 1:
-        raise InputError(f"Which of {', '.join(sorted(classes))} does {marked.name} show? Give it a label.")
-    return next(iter(classes), DEFAULT_LABEL)
+        raise InputError(f"The references mark several classes: {', '.join(classes)}. Give a label.")
+    return next(iter(classes.values()))
 
 
-def _listed(references: Any) -> Sequence[Any]:
+def _wanted(label: Any) -> list[str]:
+    if label is None:
+        return []
+    labels = label if isinstance(label, list | tuple) else [label]
+    return list(dict.fromkeys(map(_label_text, labels)))
+
+
+def _label_text(label: Any) -> str:
+    if not isinstance(label, str | int | np.integer) or not str(label).strip():
+        raise InputError(f"A label must be a name or a class number, not {label!r:.80}.")
+    return str(label)
+
+
+def _read_all(references: Any, wanted: list[str], bands: Bands | None) -> list[Example | MarkedPhoto]:
     if isinstance(references, Mapping):
-        return [references]
+        references = [references]
     if not isinstance(references, list | tuple) or not references:
         raise InputError('references must be a non-empty list such as [{"image": ..., "mask": ...}].')
-    if len(references) > MAX_REFERENCES:
-        raise InputError(f"There are {len(references)} references; the limit is {MAX_REFERENCES}.")
-    return references
+    count = sum(not isinstance(reference, Example) for reference in references)
+    if count > MAX_REFERENCES:
+        raise InputError(f"There are {count} references; the limit is {MAX_REFERENCES}.")
+
+    every: list[Example | MarkedPhoto] = []
+    photos: dict[object, Photo] = {}  # one photo often comes once for each of its boxes
+    for reference in references:
+        if isinstance(reference, Example):
+            every.append(reference)
+            continue
+        _check(reference)
+        image, page = reference["image"], reference.get("page")
+        identity = (path_of(image) or id(image), page)
+        if identity not in photos:
+            photos[identity] = load_photo(image, "reference image", bands, page)
+        marked = MarkedPhoto(reference, photos[identity])
+        marked.settle_ids(wanted if marked.own_label is None else [marked.own_label])
+        every.append(marked)
+    return every
 
 
-class _Marked:
-    """One reference's photo and everything that is marked on it."""
-
-    def __init__(self, reference: Any) -> None:
-        if not isinstance(reference, Mapping):
-            raise InputError(f"A reference must be a dict with an image, not {type(reference).__name__}.")
-        for key in reference.keys() - Reference.__annotations__.keys():
-            raise InputError(unknown("reference key", key, Reference.__annotations__))
-        mask, box = reference.get("mask"), reference.get("box")
-        if reference.get("image") is None or (mask is None) == (box is None):
-            raise InputError("A reference needs an image, and either a mask or a box.")
-        if reference.get("orientation") not in (None, "upright", "raw"):
-            raise InputError(unknown("orientation", reference["orientation"], ["upright", "raw"]))
-        self.reference = reference
-        self.photo = load_photo(reference["image"], "reference image")
-        self.name = describe(mask, "mask") if box is None else f"the box {box}"
-        with self._reading():
-            self.found = self._read(mask) if box is None else self._box(box)
-        height, width = self.photo.size_hw
-        if self.found.size_hw not in ((height, width), self._raw_size):
-            raise InputError(
-                f"The size of {self.name} is {self.found.size_hw[1]} x {self.found.size_hw[0]}, "
-                f"but its image is {width} x {height}."
-            )
-        if not self.found.labels:
-            raise InputError(f"Nothing is marked: {self.name} is empty.")
-
-    @property
-    def plain(self) -> bool:
-        """Whether this is a lone mask with no class name."""
-        return len(self.found.labels) == 1 and self.found.labels[0] in self.found.unnamed
-
-    @property
-    def _raw_size(self) -> tuple[int, ...]:
-        return self.photo.size_hw[:: -1 if self.photo.orientation >= 5 else 1]
-
-    @contextmanager
-    def _reading(self) -> Iterator[None]:
-        try:
-            yield
-        except KeyError as error:
-            raise InputError(f"Cannot read {self.name}: {error} is missing.") from error
-        except (ValueError, TypeError, IndexError, AttributeError, SyntaxError, yaml.YAMLError) as error:
-            if isinstance(error, CgicsError) and self.name.removeprefix("the mask ") in str(error):
-                raise
-            raise InputError(f"Cannot read {self.name}: {error}") from error
-
-    def _read(self, source: Any) -> Annotation:
-        path = path_of(source)
-        match path.suffix.lower() if path else None:
-            case ".json" if path:
-                data = read_json(path)
-                if "shapes" in data:
-                    return read_labelme(data, self.photo.size_hw)
-                if "annotations" in data:
-                    return read_coco(data, self.photo.path)
-                raise ValueError("it is neither COCO nor LabelMe JSON")
-            case ".xml" if path:
-                return read_cvat(read_bytes(path), self.photo.path)
-            case ".txt" if path:
-                return read_yolo(path, self.photo.size_hw)
-        return read_mask_image(source)
-
-    def _box(self, box: Any) -> Annotation:
-        (height, width), found = self.photo.size_hw, Annotation(self.photo.size_hw, upright=True)
-        x0, y0, x1, y1 = np.asarray(box, float).reshape(4)
-        if not (-1 <= x0 <= x1 - 1 <= width * 1.05 and -1 <= y0 <= y1 - 1 <= height * 1.05):
-            raise ValueError(f"expected x0, y0, x1, y1 in pixels of the {width} x {height} image")
-        found.add_box(DEFAULT_LABEL, x0, y0, x1, y1)
-        found.unnamed.add(DEFAULT_LABEL)
-        return found
-
-    def choose(self, label: object) -> str:
-        labels = self.found.labels
-        if label is None and len(labels) > 1:
-            raise InputError(f"There are several classes in {self.name}: {', '.join(labels)}. Give a label.")
-        if found := (labels[0] if label is None else self.found.find(label)):
-            return found
-        # A label only names a plain mask, unless the mask's own class number or palette contradicts it.
-        if self.plain and not str(label).isdigit() and len(self.found.aliases) <= 2:
-            return labels[0]
-        raise InputError(f"In {self.name}: {unknown('label', label, labels)}")
-
-    def example(self, label: str) -> Example:
-        with self._reading():
-            mask = self.found.mask(label)
-        if not mask.any():
-            raise InputError(f"Nothing is marked: {label!r} in {self.name} is empty.")
-        return Example(photo=self.photo, region=Region.of(self._upright(mask)))
-
-    def _upright(self, mask: Mask) -> Mask:
-        size_hw = self.photo.pixels.shape[:2]
-        stated = self.reference.get("orientation")
-        fits_upright = mask.shape == self.photo.size_hw
-        if self.photo.orientation == 1 or (fits_upright and mask.shape != self._raw_size):
-            return resize_mask(mask, size_hw)
-        turned = resize_mask(np.array(turn_upright(Image.fromarray(mask), self.photo.orientation)), size_hw)
-        if not fits_upright or stated == "raw":
-            return turned
-        mask = resize_mask(mask, size_hw)
-        if stated or self.found.upright or iou(mask, turned) > 0.95:
-            return mask
-        # Both ways have the right size. The right one has its outline on the photo's edges.
-        as_is, as_turned = (_edge_strength(self.photo, m) for m in (mask, turned))
-        if as_is > 1.15 * as_turned or as_turned > 1.4 * as_is:
-            return mask if as_is > as_turned else turned
-        raise InputError(
-            f"The photo has EXIF orientation {self.photo.orientation}, and {self.name} fits it both upright "
-            'and as stored. Set the reference\'s "orientation" (--mask-orientation) to "upright" or "raw".'
-        )
+def _check(reference: Any) -> None:
+    if not isinstance(reference, Mapping):
+        raise InputError(f"A reference must be a dict with an image, not {type(reference).__name__}.")
+    strays = [key for key in reference if key not in Reference.__annotations__]
+    if strays:
+        raise InputError(unknown("reference key", strays[0], Reference.__annotations__))
+    if reference.get("image") is None:
+        raise InputError("A reference needs an image, and either a mask or a box or points.")
+    for key, choices in (("orientation", get_args(Orientation)), ("background", get_args(Background))):
+        if reference.get(key) not in (None, *choices):
+            raise InputError(unknown(key, reference[key], choices))
+    for key, kind, words in (
+        ("complete", bool, "True or False"),
+        ("page", int, "a number"),
+        ("original_name", str, "text"),
+    ):
+        if not isinstance(reference.get(key), kind | None):
+            raise InputError(f"A reference's {key} must be {words}, not {reference[key]!r:.80}.")
+    if reference.get("label") is not None:
+        _label_text(reference["label"])
 
 
-def _edge_strength(photo: Photo, mask: Mask) -> float:
-    """How sharply colour changes across the mask's outline; texture along it cancels out."""
-    size_wh = (256, 256)
-    colours = cv2.GaussianBlur(cv2.resize(photo.pixels, size_wh, interpolation=cv2.INTER_AREA), (0, 0), 1)
-    shape = cv2.GaussianBlur(resize_mask(mask, size_wh).astype(np.float32), (0, 0), 1)
-    (cx, cy), (mx, my) = ([cv2.Sobel(p, cv2.CV_32F, *d) for d in ((1, 0), (0, 1))] for p in (colours, shape))
-    across = cv2.GaussianBlur(cx * mx[..., None] + cy * my[..., None], (0, 0), 3)
-    return float(np.abs(across).sum() / (np.hypot(mx, my).sum() + 1e-6))
+def _known_classes(every: Sequence[Example | MarkedPhoto]) -> set[str]:
+    """The classes that the references name. A plain mask belongs to one of them."""
+    known: set[str] = set()
+    for one in every:
+        if isinstance(one, Example):
+            known.add(one.label)
+        elif one.own_label is not None:
+            known.add(one.own_label)
+        elif not one.plain:
+            known.update(one.labels)
+    # Masks that hold one value each, but not the same one, are class masks.
+    values = _values(every)
+    return known | values if len(values) > 1 else known
+
+
+def _values(every: Sequence[Example | MarkedPhoto]) -> set[str]:
+    """The values and colours in the masks that no label of their own picks from."""
+    unlabelled = [one for one in every if isinstance(one, MarkedPhoto) and one.own_label is None]
+    return {value for one in unlabelled for value in one.found.unnamed} - ANY_CLASS
+
+
+def _among(names: Sequence[str], label: str, renamable: bool = False) -> str | None:
+    """`label` as `names` spell it, or None if they leave it out. No names leave nothing out."""
+    if not names or label in names:
+        return label
+    if renamable and len(names) == 1:
+        return names[0]
+    return next((name for name in names if fold(name) == fold(label)), None)
+
+
+def _chosen(marked: MarkedPhoto, wanted: list[str], known: set[str]) -> dict[str, str]:
+    """The classes that this reference gives an example of, and what its own marks call each."""
+    if marked.own_label is not None:
+        return _chosen_by_own_label(marked, marked.own_label, wanted, known)
+    if not marked.plain:
+        picked = {name: marked.found.find(name) for name in wanted or marked.labels}
+        return {name: label for name, label in picked.items() if label}
+
+    (value,) = marked.labels
+    if picked_by := [name for name in wanted if marked.found.find(name)]:
+        return {picked_by[0]: value}
+    if not wanted and value in known:
+        return {value: value}
+    candidates = [name for name in wanted if marked.find(name)] if wanted else sorted(known) or [DEFAULT_LABEL]
+    if len({fold(name) for name in candidates}) > 1:
+        raise InputError(f"Which of {', '.join(candidates)} does {marked.name} show? Give it a label.")
+    return dict.fromkeys(candidates[:1], value)
+
+
+def _chosen_by_own_label(marked: MarkedPhoto, own: str, wanted: list[str], known: set[str]) -> dict[str, str]:
+    marked_as = marked.find(own)
+    if marked_as is None:
+        raise InputError(f"In {marked.name}: {unknown('label', own, marked.labels)}")
+    # A label that only picks a mask's value is no name, so the caller's label may still give it one.
+    picks_a_value = marked.found.find(own) in marked.found.unnamed and known == {own}
+    renamable = picks_a_value and len(wanted) == 1 and marked.is_free_name(wanted[0])
+    by_alias = [name for name in wanted if name != DEFAULT_LABEL and marked.found.find(name) == marked_as]
+    name = _among(wanted, own, renamable) or next(iter(by_alias), None)
+    return {} if name is None else {name: marked_as}

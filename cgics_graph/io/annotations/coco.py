@@ -4,10 +4,12 @@ from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any
 
-from cgics_graph.io.annotations.shapes import Annotation, decode_rle, pick_image
+from cgics_graph.io.annotations.names import Subject, pick_image
+from cgics_graph.io.annotations.rle import region_of_rle
+from cgics_graph.io.annotations.shapes import Annotation, Kind
 
 
-def read_coco(data: Mapping[str, Any], photo: str | None) -> Annotation:
+def read_coco(data: Mapping[str, Any], photo: Subject) -> Annotation:
     images = data["images"]
     image = images[pick_image([file_name(image) for image in images], photo)]
     names = {category["id"]: str(category["name"]) for category in data["categories"]}
@@ -26,16 +28,20 @@ def from_records(
 ) -> Annotation:
     found = Annotation((int(image["height"]), int(image["width"])))
     for record in records:
-        label, shape = names[record["category_id"]], record.get("segmentation")
+        label = names[record["category_id"]]
         found.aliases[str(record["category_id"])] = label
+        shape = record.get("segmentation") or []
+        kind: Kind = "area" if record.get("iscrowd") else "object"
         if isinstance(shape, dict):
             if tuple(shape["size"]) != found.size_hw:
                 raise ValueError(f"a mask of size {shape['size']} is on an image of size {found.size_hw}")
-            found.add(label, partial(decode_rle, shape))
-        elif shape:
-            for polygon in shape if isinstance(shape[0], list) else [shape]:
-                found.add_polygon(label, polygon)
+            found.add(label, partial(region_of_rle, shape), kind)
+            continue
+        polygons = shape if shape and isinstance(shape[0], list) else [shape]
+        # Exporters fill a plain box's segmentation with an empty or a stunted polygon.
+        if any(len(polygon) >= 6 for polygon in polygons) or not record.get("bbox"):
+            found.add_polygons(label, polygons, kind)
         else:
-            x, y, width, height = record["bbox"]
+            x, y, width, height = map(float, record["bbox"])
             found.add_box(label, x, y, x + width, y + height)
     return found

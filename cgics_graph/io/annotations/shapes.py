@@ -1,19 +1,28 @@
 """What every annotation reader returns, and the rasterising that they share."""
 
 import unicodedata
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path, PurePosixPath
-from typing import Any
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Literal
 
 import numpy as np
 from pycocotools import mask as coco_mask
 
-from cgics_graph.errors import InputError, unknown
-from cgics_graph.masks import Mask
+from cgics_graph.io.annotations.rle import region_of_rle
+from cgics_graph.io.regions import joined, overlap, painted, placed, without
+from cgics_graph.masks import Mask, Region
 
 Points = Sequence[Sequence[float]] | np.ndarray
-IGNORED = ("__ignore__", "_background_", "__background__")
+Kind = Literal["object", "box", "area"]
+"""One outlined object; a box around one object; or an area that may hold any number of them."""
+
+DEFAULT_LABEL = "target"
+MIN_DRAWN_BOX = 16  # pixels: a smaller upright rectangle, given as a polygon, may be a true outline
+MAX_CLOSING_GAP = 0.1  # between the ends of a closed line, as a share of its smaller extent
+_IGNORED = ("__ignore__", "_background_", "__background__")
+_BACKGROUND = ("_background_", "__background__", "background")
 
 
 def fold(text: str) -> str:
@@ -21,84 +30,141 @@ def fold(text: str) -> str:
     return unicodedata.normalize("NFC", text).casefold().strip()
 
 
+@dataclass(frozen=True)
+class Shape:
+    label: str
+    kind: Kind
+    draw: Callable[[], Region]
+    group: Hashable = None
+    """Shapes of a class that share a group are the pieces of one object."""
+
+    @cached_property
+    def region(self) -> Region:
+        return self.draw()
+
+
 @dataclass
 class Annotation:
-    """The classes marked on one image. A class is rasterised only when it is asked for."""
+    """The shapes marked on one image, in the order they were drawn. A shape is rasterised when it is asked for."""
 
-    size_hw: tuple[int, ...]
+    size_hw: tuple[int, int]
     upright: bool = False
     """Whether the format is known to describe the upright photo."""
-    painters: dict[str, list[Callable[..., Mask]]] = field(default_factory=dict)
-    polygons: dict[str, list[list[float]]] = field(default_factory=dict)
+    has_holes: bool = False
+    """Whether the format draws holes as shapes of a background class."""
+    shapes: list[Shape] = field(default_factory=list)
     aliases: dict[str, str] = field(default_factory=dict)
+    """Other ways to ask for a class, such as its number."""
     unnamed: set[str] = field(default_factory=set)
+    """The labels that are only a mask's value or colour."""
+    foreign_names: Sequence[str] = ()
+    """Names that the mask's palette gives to other values, so that a label cannot give them to these."""
+    ids: Literal["no", "maybe", "yes"] = "no"
+    """Whether a mask's values number objects of one class."""
+    passed_over: list[str] = field(default_factory=list)
+    """What was in the file and is not used, in words for the user."""
 
     @property
     def labels(self) -> list[str]:
-        return [label for label in self.painters if label not in IGNORED]
+        every = dict.fromkeys(shape.label for shape in self.shapes)
+        return [label for label in every if label not in _IGNORED and not self._is_hole(label)]
 
-    def add(self, label: str, paint: Callable[..., Mask], alias: str | None = None, named: bool = True) -> None:
-        self.painters.setdefault(label, []).append(paint)
-        if alias:
-            self.aliases[alias] = label
-        if not named:
-            self.unnamed.add(label)
+    def _is_hole(self, label: str) -> bool:
+        return self.has_holes and fold(label) in _BACKGROUND
+
+    def add(self, label: str, draw: Callable[[], Region], kind: Kind = "object") -> None:
+        self.shapes.append(Shape(label, kind, draw))
+
+    def add_polygons(self, label: str, polygons: Sequence[Points], kind: Kind = "object") -> None:
+        """One shape, in as many pieces as there are polygons."""
+        pieces = [np.asarray(points, float).reshape(-1, 2) for points in polygons]
+        if not all((np.abs(corners) <= 4 * max(self.size_hw)).all() for corners in pieces):
+            raise ValueError(f"a shape of {label!r} has a point that is not a number, or far outside the image")
+        pieces = [corners for corners in pieces if len(corners) >= 3]
+        if not pieces:
+            self.passed_over.append(f"a polygon of {label!r} with under three points")
+            return
+        if kind == "object" and len(pieces) == 1 and _is_drawn_box(pieces[0]):
+            kind = "box"
+        self.add(label, lambda: _filled(pieces, self.size_hw), kind)
 
     def add_polygon(self, label: str, points: Points) -> None:
-        corners = np.asarray(points, float).reshape(-1, 2)
-        if not (np.abs(corners) <= 4 * max(self.size_hw)).all():
-            raise ValueError(f"a shape of {label!r} has a point that is not a number, or far outside the image")
-        if len(corners) >= 3:
-            self.painters.setdefault(label, [])
-            self.polygons.setdefault(label, []).append(corners.ravel().tolist())
+        self.add_polygons(label, [points])
 
     def add_box(self, label: str, x0: float, y0: float, x1: float, y1: float) -> None:
-        self.add_polygon(label, [(x0, y0), (x1, y0), (x1, y1), (x0, y1)])
+        self.add_polygons(label, [corners_of(x0, y0, x1, y1)], "box")
 
     def add_crop(self, label: str, crop: Mask, left: int, top: int) -> None:
-        def paint() -> Mask:
-            mask = np.zeros(self.size_hw, bool)
-            window = mask[top : top + crop.shape[0], left : left + crop.shape[1]]
-            window[:] = crop[: window.shape[0], : window.shape[1]]
-            return mask
+        self.add(label, lambda: placed(crop, left, top, self.size_hw))
 
-        self.add(label, paint)
+    @contextmanager
+    def grouped(self, group: Hashable) -> Iterator[None]:
+        """Put the shapes that are added within this into a group."""
+        start = len(self.shapes)
+        yield
+        self.shapes[start:] = [replace(shape, group=group) for shape in self.shapes[start:]]
 
     def find(self, label: object) -> str | None:
-        names = {fold(k): v for k, v in [*self.aliases.items(), *((name, name) for name in self.labels)]}
-        return str(label) if str(label) in self.labels else names.get(fold(str(label)))
+        """The class that `label` asks for, by its name in any case or by an alias."""
+        drawn = dict.fromkeys(shape.label for shape in self.shapes if shape.label not in _IGNORED)
+        if str(label) in drawn:
+            return str(label)
+        names = {fold(alias): name for alias, name in self.aliases.items()} | {fold(name): name for name in drawn}
+        return names.get(fold(str(label)))
+
+    def as_objects(self) -> "Annotation":
+        """A mask's values as the objects of one class that has no name."""
+        shapes = [Shape(DEFAULT_LABEL, "object", shape.draw) for shape in self.shapes]
+        return replace(self, shapes=shapes, aliases={}, unnamed={DEFAULT_LABEL}, ids="no")
+
+    def parts(self, label: str) -> list[tuple[Kind, Region]]:
+        """The class's shapes that cover a pixel, with their holes cut and their groups joined."""
+        hole_labels = {name for name in {shape.label for shape in self.shapes} - {label} if self._is_hole(name)}
+        holes = [(order, shape) for order, shape in enumerate(self.shapes) if shape.label in hole_labels]
+        parts: dict[Hashable, tuple[Kind, Region]] = {}
+        for order, shape in enumerate(self.shapes):
+            if shape.label != label:
+                continue
+            region = shape.region
+            for hole_order, hole in holes:
+                if _cuts(hole.region, shape.region, drawn_later=hole_order > order):
+                    region = without(region, hole.region)
+            if region.empty:
+                continue
+            kind = "object" if shape.kind == "box" and region != shape.region else shape.kind
+            # Boxes stay apart, since each is outlined by itself.
+            key = order if shape.group is None or kind == "box" else ("group", shape.group)
+            parts[key] = (kind, joined(parts[key][1], region) if key in parts else region)
+        return list(parts.values())
 
     def mask(self, label: str) -> Mask:
-        mask = np.zeros(self.size_hw, bool)
-        if polygons := self.polygons.get(label):
-            runs = coco_mask.frPyObjects(polygons, *self.size_hw)
-            while len(runs) > 1:  # merging all at once takes quadratic time
-                runs = [coco_mask.merge(runs[i : i + 16]) for i in range(0, len(runs), 16)]
-            mask |= decode_rle(runs[0])
-        for paint in self.painters[label]:
-            mask |= paint()
-        return mask
+        return painted([region for _, region in self.parts(label)], self.size_hw)
 
 
-def decode_rle(rle: dict[str, Any]) -> Mask:
-    """pycocotools fills the rest of the mask with stale memory when the runs fall short, so they are checked."""
-    runs = rle["counts"] if isinstance(rle["counts"], list) else _runs(rle["counts"])
-    if sum(runs) != np.prod(rle["size"]) or min(runs) < 0:
-        raise ValueError("the run lengths of a mask do not add up to its size")
-    return np.repeat(np.arange(len(runs)) % 2 == 1, runs).reshape(rle["size"], order="F")
+def _cuts(hole: Region, region: Region, drawn_later: bool) -> bool:
+    """A background shape around an object is a backdrop. One inside it is a hole, whichever was drawn first."""
+    shared = overlap(hole, region)
+    if not shared or shared == np.count_nonzero(region.crop):
+        return False
+    return drawn_later or shared == np.count_nonzero(hole.crop)
 
 
-def _runs(packed: str | bytes) -> list[int]:
-    """COCO's text form: signed numbers, five bits a letter; from the fourth on, relative to two back."""
-    runs: list[int] = []
-    value = shift = 0
-    for letter in packed.encode() if isinstance(packed, str) else packed:
-        bits = letter - 48
-        value, shift = value | (bits & 31) << shift, shift + 5
-        if not bits & 32:
-            runs.append(value - (bool(bits & 16) << shift) + (runs[-2] if len(runs) > 2 else 0))
-            value = shift = 0
-    return runs
+def _filled(polygons: Sequence[np.ndarray], size_hw: tuple[int, int]) -> Region:
+    runs = coco_mask.frPyObjects([corners.ravel().tolist() for corners in polygons], *size_hw)
+    while len(runs) > 1:  # merging all at once takes quadratic time
+        runs = [coco_mask.merge(runs[i : i + 16]) for i in range(0, len(runs), 16)]
+    return region_of_rle(runs[0])
+
+
+def _is_drawn_box(corners: np.ndarray) -> bool:
+    """Exporters write a box as a polygon of its corners."""
+    steps = np.roll(corners, 1, axis=0) - corners
+    steps = steps[steps.any(1)]
+    return len(steps) == 4 and bool((steps == 0).any(1).all()) and np.ptp(corners, axis=0).min() >= MIN_DRAWN_BOX
+
+
+def corners_of(x0: float, y0: float, x1: float, y1: float) -> np.ndarray:
+    return np.array([(x0, y0), (x1, y0), (x1, y1), (x0, y1)], float)
 
 
 def ellipse(centre: Points, radii: Points) -> np.ndarray:
@@ -106,33 +172,17 @@ def ellipse(centre: Points, radii: Points) -> np.ndarray:
     return np.stack([np.cos(angles), np.sin(angles)], 1) * radii + centre
 
 
-def rotated(points: Points, degrees: float) -> np.ndarray:
-    corners, angle = np.asarray(points, float), np.radians(degrees)
-    centre = corners.mean(0)
-    return (corners - centre) @ [[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]] + centre
+def rotated(points: Points, degrees: float, about: Points | None = None) -> np.ndarray:
+    """Turned clockwise about a point, by default their centre."""
+    corners = np.asarray(points, float)
+    centre = corners.mean(0) if about is None else np.asarray(about, float)
+    cos, sin = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
+    return (corners - centre) @ [[cos, sin], [-sin, cos]] + centre
 
 
-def pick_image(names: Sequence[str], photo: str | None) -> int:
-    """Which of a file's images is `photo`: the one whose path agrees with it furthest from the end."""
-    if photo is None:
-        if len(names) == 1:
-            return 0
-        raise InputError(f"it describes {len(names)} images, so give the photo as a path to choose one.")
-
-    def parts(name: str) -> list[str]:
-        return fold(name).replace("\\", "/").split("/")[::-1]
-
-    def agreement(name: str) -> float:
-        theirs = parts(name)
-        if theirs[0] != ours[0]:
-            return 0.5 * (PurePosixPath(theirs[0]).stem == PurePosixPath(ours[0]).stem)
-        return np.cumprod([a == b for a, b in zip(ours, theirs, strict=False)]).sum()
-
-    ours = parts(photo)
-    scores = [agreement(name) for name in names]
-    best = max(scores, default=0)
-    if not best:
-        raise InputError(unknown("image", Path(photo).name, names[:20]))
-    if scores.count(best) > 1:
-        raise InputError(f"{scores.count(best)} of its images are named {Path(photo).name}.")
-    return scores.index(best)
+def is_closed(points: np.ndarray) -> bool:
+    """Whether a line ends where it began, as nearly as a hand can click."""
+    if len(points) < 4:
+        return False
+    gap = np.linalg.norm(points[0] - points[-1])
+    return bool(gap <= max(1, MAX_CLOSING_GAP * np.ptp(points, axis=0).min()))
