@@ -13,28 +13,14 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from cgics_graph import Settings
-from cgics_graph.batch.job import label_photos
 from cgics_graph.batch.workers import dask_client
 from cgics_graph.errors import InputError, OutputError
 from cgics_graph.io.files import locked
-from cgics_graph.profiles.sources import Source
 from cgics_graph.segmenters import Answer
 from cgics_graph.testing import ScriptedProposer, ScriptedSegmenter, toy_input
 from tests.conftest import ROOT
-from tests.helpers import dog_segmenter, toy_photos
-
-OUT = Path("out")
-
-
-def job(place="photos", out=OUT, seed=0, settings=None, references=None, **options):
-    source = Source.load(references or toy_input(seed)["references"])
-    options = {"make_segmenter": dog_segmenter, "proposer": ScriptedProposer(["dog"])} | options
-    return label_photos([Path(p) for p in place.split(",")], source, out, Settings(**settings or {}), **options)
-
-
-def lines(out=OUT):
-    return [json.loads(line) for line in (out / "results.jsonl").read_text().splitlines()]
+from tests.folders import OUT, job, lines
+from tests.helpers import toy_photos
 
 
 def outcome(out):
@@ -146,7 +132,7 @@ def test_a_job_killed_three_times_ends_as_an_unbroken_one_does():
         "-c",
         # A shell's background jobs inherit an ignored SIGINT.
         "import signal, sys; signal.signal(signal.SIGINT, signal.default_int_handler); "
-        f"sys.path.insert(0, {str(ROOT)!r}); from tests.test_batch import job; job()",
+        f"sys.path.insert(0, {str(ROOT)!r}); from tests.folders import job; job()",
     ]
     journal = OUT / "results.jsonl"
     for count, kill in ((3, signal.SIGKILL), (15, signal.SIGINT), (30, signal.SIGKILL)):

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from cgics_graph import Profile, Trace
-from tests.test_batch import job
+from tests.folders import job
 from tests.test_profile import ask
 
 VERSIONS = sorted(Path(__file__).with_name("stored").iterdir())

@@ -1,147 +1,244 @@
-"""A result folder as a data set: COCO, YOLO-seg and LabelMe, sharing one folder of images."""
+"""A result folder as a data set, derived from its records. The formats share one folder of images."""
 
-import io
-import json
-from collections import Counter
-from collections.abc import Sequence
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
-from typing import Any
 
-import yaml
-from PIL import Image
+from cgics_graph.batch.changes import Change, file_digest, inside
+from cgics_graph.batch.edits import take_in_edits
+from cgics_graph.batch.exports.formats import FORMATS, Labelled, data_yaml, meaning
+from cgics_graph.batch.exports.images import image_names, portable
+from cgics_graph.batch.exports.ledger import IMAGE, Entry, ExportedFile, Ledger, Selection, exporting, image_basis
+from cgics_graph.batch.exports.split import split
+from cgics_graph.batch.folder import ResultFolder
+from cgics_graph.batch.following import follow
+from cgics_graph.batch.records import EXPORT, Result, digest, stamp
+from cgics_graph.errors import InputError, unknown
 
-from cgics_graph.batch.folder import digest
-from cgics_graph.batch.records import Instances, LabelledInstance, Result
-from cgics_graph.errors import InputError
-from cgics_graph.io.annotations.shapes import fold
-from cgics_graph.io.files import read_bytes, read_json, write, writing
-from cgics_graph.io.images import orientation_of, upright_rgb
-from cgics_graph.io.outlines import polygons, run_lengths
+__all__ = ["FORMATS", "Exported", "Selection", "check_formats", "export", "refresh_exports"]
 
-FORMATS = ("coco", "yolo", "labelme")
-_WIDELY_READ = (".jpg", ".jpeg", ".png")
+_REMEMBERED_VERSIONS = 5
+Photos = dict[str, Result]
+"""Records, by their image's name under `images/`."""
 
 
-class _Files:
-    """Writes under `export/`, and leaves alone what a person has corrected there since."""
+@dataclass
+class Exported:
+    photos: int = 0
+    objects: int = 0
+    notices: list[str] = field(default_factory=list)
+    files: list[Path] = field(default_factory=list)
+    """The images, and the files of the formats that were asked for."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder, self._ledger = folder, folder / ".written.json"
-        ledger = read_json(self._ledger) if self._ledger.exists() else {}
-        self.formats: list[str] = ledger.get("formats", [])
-        self._before: dict[str, str] = ledger.get("files", {})
-        self._now: dict[str, str] = {}
+
+def check_formats(formats: Sequence[str]) -> None:
+    for name in formats:
+        if name not in FORMATS:
+            raise InputError(unknown("export format", name, FORMATS))
+
+
+def export(
+    folder: ResultFolder, formats: Sequence[str], selection: Selection | None = None, places: Sequence[Path] = ()
+) -> Exported:
+    """Take in edits, find the photos, write `formats`, and refresh those written before. It needs no model.
+
+    Without a `selection`, the last export's holds. `places` say where the photos are, if they have moved away.
+    """
+    check_formats(formats)
+    notices = take_in_edits(folder) + follow(folder, places)
+    counts = folder.counts()
+    if counts["missing"] and not counts["total"]:
+        places = ", ".join(folder.job.places[:3])
+        raise InputError(f"None of the photos is in {places} any more. Say where they are now, with --photos.")
+    exported = refresh_exports(folder, formats, selection)
+    exported.notices[:0] = notices
+    return exported
+
+
+def refresh_exports(
+    folder: ResultFolder, formats: Sequence[str] = (), selection: Selection | None = None, interim: bool = False
+) -> Exported:
+    """Bring `export/` in line with the records as they are. `interim` is for a job that has photos still to do."""
+    with exporting(folder.path) as (change, ledger):
+        ledger.formats = sorted({*ledger.formats, *formats})
+        if not ledger.formats:
+            return Exported()
+        ledger.selection = selection or ledger.selection
+        writer = _Writer(folder, change, ledger)
+        photos = writer.write_images([record for record in folder.records() if ledger.selection.holds(record)])
+        for name in ledger.formats:
+            writer.write_format(name, photos)
+        writer.finish(interim)
+    wanted = [name for name, file in ledger.files.items() if file.kind in (IMAGE, *formats)]
+    objects = sum(record.count for record in photos.values())
+    return Exported(len(photos), objects, writer.notices, [folder.path / EXPORT / name for name in wanted])
+
+
+class _Writer:
+    """Writes what has changed, and nothing that a person changed or added."""
+
+    def __init__(self, folder: ResultFolder, change: Change, ledger: Ledger) -> None:
         self.notices: list[str] = []
+        self._folder = folder
+        self._change = change
+        self._ledger = ledger
+        self._job = folder.job
+        self._before = ledger.files
+        self._now: dict[str, ExportedFile] = {}
+        self._images_before = {file.entries[0].id: name for name, file in ledger.files.items() if file.kind == IMAGE}
 
-    def put(self, name: str, text: str) -> None:
-        path, data = self.folder / name, text.encode()
-        self._now[name] = digest(data)
-        there = digest(read_bytes(path)) if path.exists() else None
-        if there not in (None, self._now[name], self._before.get(name)):
-            self.notices.append(f"{path} was edited since it was exported, so it is left as it is.")
-        elif there != self._now[name]:
-            write(path, data, sync=False)
+    def write_images(self, records: Sequence[Result]) -> Photos:
+        selection = self._ledger.selection
+        sides = split(self._change, records, selection.val, selection.seed) if selection.val else {}
 
-    def put_photo(self, name: str, result: Result) -> None:
-        path = self.folder / name
-        if self._before.get(name) != result.sha256 or not path.exists():
-            write(path, _portable(result, path.suffix), sync=False)
-        self._now[name] = result.sha256 or ""
+        def placed(record: Result, name: str) -> str:
+            return f"{sides[record.id]}/{name}" if sides else name
 
-    def close(self) -> None:
-        for name in self._before.keys() - self._now.keys():
-            path = self.folder / name
-            inside = path.resolve().is_relative_to(self.folder.resolve())
-            if inside and path.is_file() and digest(read_bytes(path)) == self._before[name]:
-                with writing(path):
-                    path.unlink()
-        write(self._ledger, json.dumps({"formats": self.formats, "files": self._now}))
+        def is_taken(record: Result, name: str) -> bool:
+            image = placed(record, name)
+            labels = [_file_name(kind, image) for kind in self._ledger.formats if FORMATS[kind].for_each_photo]
+            return any(map(self._is_foreign, [f"images/{image}", *labels]))
+
+        photos = {}
+        for record, name in zip(records, image_names(records, is_taken), strict=True):
+            try:
+                self._write_image(record, placed(record, name))
+            except InputError as error:
+                self.notices.append(f"{error} It is left out of the export.")
+            else:
+                photos[placed(record, name)] = record
+        return photos
+
+    def write_format(self, kind: str, photos: Photos) -> None:
+        form = FORMATS[kind]
+        is_split = bool(self._ledger.selection.val)
+        if form.read is None:
+            self._write_note(form.file, kind, form.write(self._labelled(photos), self._job.labels))
+        elif form.for_each_photo:
+            for image, record in photos.items():
+                self._write_labels(_file_name(kind, image), kind, {image: record})
+        else:
+            self._write_labels(form.file, kind, photos)
+            for side in ("train", "val") if is_split else ():
+                part = {image: record for image, record in photos.items() if image.startswith(f"{side}/")}
+                self._write_labels(form.file.replace(".json", f"-{side}.json"), kind, part)
+        if kind == "yolo":
+            self._write_note("data.yaml", kind, data_yaml(self._job.labels, is_split))
+
+    def finish(self, interim: bool) -> None:
+        """Remove the files that are no longer wanted."""
+        for name, file in self._before.items():
+            if name in self._now or f"{EXPORT}/{name}" in self._change.plan.steps:
+                continue
+            if not self._is_edited(name):
+                self._change.remove(f"{EXPORT}/{name}")
+            elif interim and file.kind == IMAGE:  # its photo is likely to come back
+                self._now[name] = file
+            else:
+                self._set_aside(name)
+        self._ledger.files = self._now
+        self._ledger.labels = self._job.labels
+
+    def _write_image(self, record: Result, image: str) -> None:
+        name = f"images/{image}"
+        basis = image_basis(record, self._job.bands)
+        entries = [Entry(id=record.id, image=image, objects=None)]
+        old_name = self._images_before.get(record.id, "")
+        old = self._before.get(old_name)
+        same_type = PurePosixPath(old_name).suffix == PurePosixPath(name).suffix
+        if not (old and old.made_from == basis and same_type and self._has_content(old_name)):
+            data = portable(record, image, self._job.bands)
+            self._put(name, data, ExportedFile(kind=IMAGE, sha256=digest(data), made_from=basis, entries=entries))
+            return
+        if old_name != name:  # the copy moves, with whatever a person has done to it
+            if self._is_edited(name):
+                self._set_aside(name)
+            self._change.move(f"{EXPORT}/{old_name}", f"{EXPORT}/{name}")
+        self._now[name] = old.model_copy(update={"entries": entries})
+
+    def _write_labels(self, name: str, kind: str, photos: Photos) -> None:
+        old = self._before.get(name)
+        if old and self._is_current(name, old, photos):
+            self._now[name] = old
+            return
+        if self._is_foreign(name) or (old and self._holds_unread_edit(name, old)):
+            self._leave(name)
+            return
+        form = FORMATS[kind]
+        assert form.read
+        written = dict(photos)
+        text = form.write(self._labelled(written), self._job.labels)
+        shapes = form.read(text, {image: r.size_hw for image, r in written.items() if r.size_hw}, self._job.labels)
+        # An editor that had the whole file open may save an earlier version back.
+        history = {e.id: [*e.earlier, e.meaning] for e in old.entries} if old and not form.for_each_photo else {}
+        entries = []
+        for image, record in written.items():
+            said = meaning(shapes[image])
+            earlier = [version for version in history.get(record.id, []) if version and version != said]
+            facts = {"meaning": said, "earlier": earlier[-_REMEMBERED_VERSIONS:]}
+            entries.append(Entry(id=record.id, image=image, objects=record.instances_sha256, **facts))
+        self._put(name, text.encode(), ExportedFile(kind=kind, sha256=digest(text.encode()), entries=entries))
+
+    def _is_current(self, name: str, old: ExportedFile, photos: Photos) -> bool:
+        held = {(entry.id, entry.image, entry.objects) for entry in old.entries if entry.meaning}
+        wanted = {(record.id, image, record.instances_sha256) for image, record in photos.items()}
+        labels = self._job.labels
+        if FORMATS[old.kind].for_each_photo:  # such a file does not list the classes, so new ones do not matter
+            labels = labels[: len(self._ledger.labels)]
+        is_whole = self._has_content(name) or file_digest(self._path(name)) == old.sha256
+        return held == wanted and len(held) == len(old.entries) and labels == self._ledger.labels and is_whole
+
+    def _holds_unread_edit(self, name: str, old: ExportedFile) -> bool:
+        return self._has_content(name) and file_digest(self._path(name)) != old.sha256
+
+    def _write_note(self, name: str, kind: str, text: str) -> None:
+        """A file whose edits mean nothing to the records."""
+        old = self._before.get(name)
+        new = ExportedFile(kind=kind, sha256=digest(text.encode()))
+        if old and old.sha256 == new.sha256 and self._has_content(name):
+            self._now[name] = old
+        elif self._is_foreign(name) or self._is_edited(name):
+            self._leave(name)
+        else:
+            self._put(name, text.encode(), new)
+
+    def _labelled(self, photos: Photos) -> Iterator[Labelled]:
+        """Each photo's objects, one photo at a time. `photos` gets the records that they belong to."""
+        for image, record in photos.items():
+            with self._folder.locked():
+                photos[image] = self._folder.by_id(record.id) or record
+                objects = self._folder.objects(photos[image])
+            yield Labelled(photos[image], image, objects)
+
+    def _put(self, name: str, data: bytes, file: ExportedFile) -> None:
+        if self._is_foreign(name) or self._is_edited(name):
+            self._set_aside(name)
+        staged = self._change.put(f"{EXPORT}/{name}", data)
+        self._now[name] = file.model_copy(update={"mtime_ns": staged.stat().st_mtime_ns})
+
+    def _leave(self, name: str) -> None:
+        self.notices.append(f"{self._path(name)} is yours, so it is left as it is, out of date. Delete it to renew it.")
+        if name in self._before:
+            self._now[name] = self._before[name]
+
+    def _set_aside(self, name: str) -> None:
+        kept = self._folder.path / self._change.set_aside(f"{EXPORT}/{name}")
+        self.notices.append(f"{self._path(name)}, which you edited, was out of date. Your version is now {kept}.")
+
+    def _is_edited(self, name: str) -> bool:
+        old = self._before.get(name)
+        return old is not None and ((old.theirs and self._path(name).exists()) or self._holds_unread_edit(name, old))
+
+    def _is_foreign(self, name: str) -> bool:
+        return name not in self._before and os.path.lexists(self._path(name))
+
+    def _has_content(self, name: str) -> bool:
+        return bool(stamp(self._path(name))[:1] > [0])
+
+    def _path(self, name: str) -> Path:
+        return inside(self._folder.path, f"{EXPORT}/{name}")
 
 
-def export(folder: Path, labels: Sequence[str], results: Sequence[Result], formats: Sequence[str]) -> list[str]:
-    """Write `formats`, and refresh those written before. Returns what the user should be told."""
-    files = _Files(folder / "export")
-    files.formats = formats = sorted({*files.formats, *formats})
-    if not formats:
-        return []
-    results = [result for result in results if result.status == "ok"]
-    numbers = {label: number for number, label in enumerate(labels)}
-    images: list[dict[str, Any]] = []
-    annotations: list[dict[str, Any]] = []
-    for result, image in zip(results, _image_names(results), strict=True):
-        assert result.size_hw and result.instances
-        (height, width), stem = result.size_hw, PurePosixPath(image).stem
-        instances = Instances.model_validate(read_json(folder / result.instances)).instances
-        try:
-            files.put_photo(f"images/{image}", result)
-        except InputError as error:
-            files.notices.append(f"{error} It is left out of the export.")
-            continue
-        images.append({"id": len(images) + 1, "file_name": image, "height": height, "width": width})
-        if "coco" in formats:
-            for instance in instances:
-                ids = {"id": len(annotations) + 1, "image_id": len(images), "category_id": numbers[instance.label] + 1}
-                annotations.append(ids | _coco(instance))
-        if "yolo" in formats:
-            files.put(f"labels/{stem}.txt", "".join(_yolo(i, numbers[i.label]) for i in instances))
-        if "labelme" in formats:
-            files.put(f"labelme/{stem}.json", json.dumps(_labelme(instances, image, height, width)))
-    if "coco" in formats:
-        categories = [{"id": n + 1, "name": label, "supercategory": ""} for label, n in numbers.items()]
-        coco = {"info": {}, "licenses": [], "images": images, "annotations": annotations, "categories": categories}
-        files.put("coco.json", json.dumps(coco))
-    if "yolo" in formats:
-        files.put("data.yaml", yaml.safe_dump({"train": "images", "val": "images", "names": dict(enumerate(labels))}))
-    files.close()
-    return files.notices
-
-
-def _image_names(results: Sequence[Result]) -> list[str]:
-    """Flat names with distinct stems, since YOLO and LabelMe find a photo's labels by its stem."""
-    places = [PurePosixPath(result.name.replace("/", "__")[-200:]) for result in results]
-    counts = Counter(fold(place.stem) for place in places)
-    return [
-        (place.stem if counts[fold(place.stem)] == 1 else f"{place.stem}-{digest(result.name.encode())[:8]}")
-        + (place.suffix.lower() if place.suffix.lower() in _WIDELY_READ else ".jpg")
-        for place, result in zip(places, results, strict=True)
-    ]
-
-
-def _portable(result: Result, suffix: str) -> bytes:
-    """The photo's own bytes if every tool shows them upright and alike; otherwise a plain copy."""
-    data = read_bytes(Path(result.source))
-    if digest(data) != result.sha256:
-        raise InputError(f"{result.source} has changed since it was labelled.")
-    kind, stored = "PNG" if suffix == ".png" else "JPEG", Image.open(io.BytesIO(data))
-    if stored.format == kind and stored.mode in ("RGB", "L") and orientation_of(stored) == 1:
-        return data
-    buffer = io.BytesIO()
-    Image.frombytes("RGB", (upright := upright_rgb(data)[0]).size, upright.tobytes()).save(buffer, kind, quality=95)
-    return buffer.getvalue()
-
-
-def _coco(instance: LabelledInstance) -> dict[str, Any]:
-    x0, y0, x1, y1 = instance.box
-    return {
-        "segmentation": run_lengths(instance),
-        "bbox": [x0, y0, x1 - x0, y1 - y0],
-        "area": int(instance.crop.sum()),
-        "iscrowd": 0,
-        "score": round(instance.score, 4),
-    }
-
-
-def _yolo(instance: LabelledInstance, number: int) -> str:
-    # A quarter of a pixel in, a point lands on its pixel whether a reader rounds or truncates.
-    shapes = ((polygon + 0.25) / instance.size_hw[::-1] for polygon in polygons(instance))
-    return "".join(f"{number} {' '.join(f'{value:.6f}' for value in shape.flat)}\n" for shape in shapes)
-
-
-def _labelme(instances: Sequence[LabelledInstance], image: str, height: int, width: int) -> dict[str, Any]:
-    shapes = [
-        {"label": instance.label, "points": polygon.tolist(), "group_id": group, "shape_type": "polygon", "flags": {}}
-        for group, instance in enumerate(instances)
-        for polygon in polygons(instance)
-    ]
-    place = {"imagePath": f"../images/{image}", "imageData": None, "imageHeight": height, "imageWidth": width}
-    return {"version": "5.0.0", "flags": {}, "shapes": shapes, **place}
+def _file_name(kind: str, image: str) -> str:
+    return FORMATS[kind].file.format(stem=PurePosixPath(image).with_suffix(""))

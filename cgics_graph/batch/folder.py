@@ -1,127 +1,266 @@
-"""A result folder. A photo counts as done once its line is in `results.jsonl`, which comes after its files."""
+"""A result folder: one record a photo, which several threads and processes may read and change at once."""
 
-import hashlib
-import os
-import uuid
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
-from datetime import UTC, datetime
-from pathlib import Path, PurePosixPath
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
 
-from cgics_graph.batch.photos import ARCHIVE, JOB_FILE, OURS, Query
-from cgics_graph.batch.records import Job, Result
+from filelock import FileLock
+
+from cgics_graph.batch.changes import Change, inside, recover
+from cgics_graph.batch.exports.ledger import LEDGER
+from cgics_graph.batch.index import STATES, Index
+from cgics_graph.batch.migration import migrated, migrated_ledger
+from cgics_graph.batch.records import (
+    JOB_FILE,
+    JOURNAL,
+    MARKS,
+    MAX_CLASSES,
+    OURS,
+    Instances,
+    Job,
+    LabelledInstance,
+    Result,
+    short_digest,
+    version_of,
+)
+from cgics_graph.batch.resumable import job_lock, read_header
 from cgics_graph.errors import InputError, OutputError
-from cgics_graph.io.annotations.shapes import fold
-from cgics_graph.io.files import append_line, json_line, read_bytes, read_lines, read_versioned, write, writing
-from cgics_graph.runtime.provenance import changes
+from cgics_graph.io.files import json_line, read_model, read_versioned, writing
 
-MAX_NAME_BYTES = 230  # file systems allow 255, and outputs add a suffix
+_POLL_SECONDS = 0.005  # the lock is held for milliseconds, and a person may be waiting
 
 
-def digest(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()
-
-
-def stamp(path: Path) -> list[int]:
-    try:
-        status = path.stat()
-    except OSError:
-        return []
-    return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+class ChangedError(OutputError):
+    """Somebody else changed the photo's record after it was read."""
 
 
 class ResultFolder:
-    """Hold the folder's lock while using this."""
+    """Reading needs no model. To change something, use `editing`, or the functions in `reviewing`."""
 
-    def __init__(self, path: Path) -> None:
-        self.path, self._journal = path, path / "results.jsonl"
-        self._archive = path / ARCHIVE / f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:4]}"
-        self.job = read_versioned(path / JOB_FILE, Job) if (path / JOB_FILE).exists() else None
-        if self.job is None and (taken := [name for name in OURS if (path / name).exists()]):
-            raise OutputError(f"{path / taken[0]} exists and is not a result of ours. Choose another folder.")
-        self.results = {result.name: result for result in read_lines(self._journal, Result)}
+    def __init__(self, path: Path, create: bool = False) -> None:
+        self.path = path
+        self._threads = threading.RLock()
+        self._processes = FileLock(path / ".records.lock")
+        self._staging = path / ".staging"
+        self._index = Index(path / JOURNAL)
+        self._job = Job()
+        self._job_version: list[int] = []
+        if not (path / JOB_FILE).exists() and not create:
+            raise InputError(f"{path} is not a result folder: it has no {JOB_FILE}.")
+        stored = read_header(path / JOB_FILE, Job, OURS)
+        if stored is None:
+            with writing(path):
+                path.mkdir(parents=True, exist_ok=True)
+            with self.editing() as edit:
+                edit.save_job(edit.job.model_copy())
+        elif stored.version == 1:
+            self._migrate()
 
-    def begin(self, job: Job, redo: bool) -> Job:
-        """Go on with the job that is here, if it is the same one. `redo` sets the old one aside."""
-        if self.job is not None:
-            changed = changes(self.job.made_with, job.made_with)
-            fitted = self.path / "fitted.json"
-            if self.job.fitted and not (fitted.exists() and digest(read_bytes(fitted)) == self.job.fitted):
-                changed.append("fitted.json (to use an edited copy, pass it as --profile)")
-            if not changed and not redo:
-                return self.job
-            if not redo and any(result.status == "ok" for result in self.results.values()):
-                raise OutputError(
-                    f"{self.path} holds results made with other inputs: {', '.join(changed)} changed. Choose "
-                    f"another folder, or pass --redo to move them to {ARCHIVE}/ and start again."
-                )
-            self._set_aside([*OURS, JOB_FILE])
-            self.results.clear()
-        self.save_job(job)
-        return job
+    @property
+    def job(self) -> Job:
+        with self.locked():
+            return self._job
 
-    def save_job(self, job: Job) -> None:
-        write(self.path / JOB_FILE, job.model_dump_json(indent=1))
-        self.job = job
+    @property
+    def labels(self) -> list[str]:
+        return self.job.labels
 
-    def claim(self, queries: Sequence[Query]) -> list[Query]:
-        """Give each photo a name that no other has, even on a disk that ignores case."""
-        ours = tuple(f"{self.path.resolve() / name}{os.sep}" for name in OURS)
-        known = {result.source: result.name for result in self.results.values()}
-        taken = {fold(name) for name in self.results}
-        claimed = []
-        for query in queries:
-            if query.source.startswith(ours):
-                raise InputError(f"{query.path} lies among this job's outputs. Choose another output folder.")
-            name, old = known.get(query.source), self.results.get(query.name)
-            if name is None and old and old.source in known and not Path(old.source).exists() and _same(old, query):
-                name = known.pop(old.source)  # the photos have moved
-            if name is None:
-                name = query.name.encode(errors="replace").decode()
-                place = PurePosixPath(name)
-                if fold(name) in taken or len(place.name.encode()) > MAX_NAME_BYTES:
-                    name = str(place.with_stem(f"{place.stem[:50]}-{digest(os.fsencode(query.source))[:8]}"))
-            taken.add(fold(name))
-            claimed.append(replace(query, name=name))
-        return claimed
+    @property
+    def bands(self) -> tuple[int, int, int] | None:
+        return self.job.bands
 
-    def is_done(self, query: Query) -> bool:
-        """Whether the photo is unchanged and its files are whole. If not, its old files are set aside."""
-        old = self.results.get(query.name)
-        if old is None or old.status != "ok":
-            return False
-        # A power cut can leave a file empty although its line was written.
-        if all(stamp(self.path / name)[:1] > [0] for name in old.files) and _same(old, query):
-            old.query, old.source, old.stamp = str(query.path), query.source, stamp(query.path)
-            return True
-        self._set_aside(old.files)
-        append_line(self._archive / self._journal.name, self.results.pop(query.name))
-        return False
+    def use_bands(self, bands: tuple[int, int, int] | None) -> None:
+        """Say which bands of the photos to show and export."""
+        with self.editing() as edit:
+            edit.update_job(bands=bands)
 
-    def add(self, result: Result, files: Mapping[str, bytes]) -> None:
-        for name, data in files.items():
-            write(self.path / name, data, sync=False)
-        append_line(self._journal, result)
-        self.results[result.name] = result
+    def find(self, name: str) -> Result | None:
+        with self.locked():
+            return self._index.find("name", name)
+
+    def get(self, name: str) -> Result:
+        record = self.find(name)
+        if record is None:
+            raise InputError(f"{self.path} has no photo named {name!r}.")
+        return record
+
+    def by_id(self, photo_id: str) -> Result | None:
+        with self.locked():
+            return self._index.find("id", photo_id)
+
+    def page(
+        self, show: str = "all", order: str = "certainty", search: str = "", offset: int = 0, limit: int = 60
+    ) -> list[Result]:
+        """Some records. By certainty: errors, predictions by rising score, pending photos, then reviewed ones.
+
+        `show` is "all", "unreviewed", "marked" or a key of `counts()`. `search` is a part of the name.
+        A `limit` of -1 is none.
+        """
+        with self.locked():
+            return self._index.page(show, order, search, self._job.guidance, offset, limit)
+
+    def count(self, show: str = "all", search: str = "") -> int:
+        with self.locked():
+            return self._index.count(show, search, self._job.guidance)
+
+    def counts(self) -> dict[str, int]:
+        """Photos by state. `stale` are the predicted ones from before the marks or concepts last changed."""
+        with self.locked():
+            return {"total": self.count(), **{state: self.count(state) for state in (*STATES, "stale")}}
+
+    def count_above(self, score: float) -> int:
+        with self.locked():
+            return self._index.count_above(score)
+
+    def version(self) -> str:
+        """Differs after any change to the records, classes, marks or concepts, by any process."""
+        with self.locked():
+            return short_digest(self._index.changes(), self._job_version, version_of(self.path / MARKS))
+
+    def releases(self) -> dict[str, int]:
+        with self.locked():
+            return self._index.releases()
+
+    def records(self) -> Iterator[Result]:
+        """Every stored record by name, missing photos' too, with only a few in memory at a time."""
+        last = ""
+        while True:
+            with self.locked():
+                batch = self._index.after(last)
+            if not batch:
+                return
+            yield from batch
+            last = batch[-1].name
+
+    def objects(self, record: Result) -> list[LabelledInstance]:
+        return self.read_objects(record.instances) if record.instances else []
+
+    def read_objects(self, name: str) -> list[LabelledInstance]:
+        with self.locked():
+            return read_model(inside(self.path, name), Instances).instances
+
+    def set_pending(self, records: Iterable[Result]) -> None:
+        with self.locked():
+            self._index.set_pending(records)
 
     def tidy(self) -> None:
         """Leave one line a photo, in an order that does not depend on which finished first."""
-        self.results = dict(sorted(self.results.items()))
-        write(self._journal, b"".join(map(json_line, self.results.values())))
+        with self.editing() as edit:
+            edit.rewrites_journal = True
 
-    def _set_aside(self, names: Iterable[str]) -> None:
-        with writing(self._archive):
-            self._archive.mkdir(parents=True, exist_ok=True)
-            for name in names:
-                if (self.path / name).exists():
-                    (self._archive / name).parent.mkdir(parents=True, exist_ok=True)
-                    (self.path / name).rename(self._archive / name)
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep other writers out for a moment, with everything that they wrote in view. It may be nested."""
+        with self._threads:
+            if self._processes.is_locked:
+                yield
+                return
+            with writing(self.path):
+                self._processes.acquire(poll_interval=_POLL_SECONDS)
+            try:
+                recover(self.path, self._staging)
+                self._refresh()
+                yield
+            finally:
+                self._processes.release()
+
+    @contextmanager
+    def editing(self, durable: bool = True) -> Iterator["Edit"]:
+        """All that the block changes is on disk when it ends, or none of it. Reads inside it see the old state."""
+        with self.locked():
+            edit = Edit(self, self._job, self._staging, durable)
+            try:
+                yield edit
+                self._write_records(edit)
+                edit.commit()
+            finally:
+                recover(self.path, self._staging)
+            self._refresh(only_grew=not edit.rewrites_journal)
+
+    def _write_records(self, edit: "Edit") -> None:
+        saved = {name: json_line(record) for name, record in edit.saved.items()}
+        if not edit.rewrites_journal:
+            edit.plan.lines = b"".join(saved.values()).decode()
+            return
+        lines = {name: line for name, line in self._index.lines().items() if name not in edit.dropped} | saved
+        journal = b"".join(lines[name] for name in sorted(lines))
+        if journal != edit.read(JOURNAL):
+            edit.put(JOURNAL, journal, durable=True)
+
+    def _refresh(self, only_grew: bool = False) -> None:
+        now = version_of(self.path / JOB_FILE)
+        if now and now != self._job_version:
+            self._job = read_versioned(self.path / JOB_FILE, Job)
+            self._job_version = now
+        if now:
+            with writing(self.path / JOURNAL):
+                self._index.refresh(only_grew)
+
+    def _migrate(self) -> None:
+        with job_lock(self.path), self.editing() as edit:
+            if edit.job.version == 1:
+                job, records = migrated(self.path, edit.job, self.records())
+                if ledger := migrated_ledger(self.path, job, records):
+                    edit.put(LEDGER, ledger.model_dump_json())
+                edit.save_job(job)
+                edit.rewrites_journal = True
+                for record in records:
+                    edit.save(record)
 
 
-def _same(result: Result, query: Query) -> bool:
-    if result.stamp and result.stamp == stamp(query.path):
-        return True
-    try:
-        return digest(read_bytes(query.path)) == result.sha256
-    except InputError:
-        return False
+class Edit(Change):
+    """One change to a folder: its files, its records and its `job.json`."""
+
+    def __init__(self, folder: ResultFolder, job: Job, staging: Path, durable: bool) -> None:
+        super().__init__(folder.path, staging, durable)
+        self.folder = folder
+        self.job = job
+        self.saved: dict[str, Result] = {}
+        self.dropped: set[str] = set()
+        self.rewrites_journal = False
+
+    def save_job(self, job: Job) -> None:
+        self.job = job
+        self.put(JOB_FILE, json_line(job, indent=1), durable=True)
+
+    def update_job(self, **fields: object) -> None:
+        job = self.job.model_copy(update=fields)
+        if job != self.job:
+            self.save_job(job)
+
+    def add_labels(self, labels: Iterable[str]) -> None:
+        """New classes go to the end, so that the others keep their numbers."""
+        every = list(dict.fromkeys([*self.job.labels, *labels]))
+        if len(every) > MAX_CLASSES:
+            raise InputError(f"There are {len(every)} classes; the limit is {MAX_CLASSES}.")
+        self.update_job(labels=every)
+
+    def save(self, record: Result) -> Result:
+        if not record.id:
+            record = record.changed(id=self._new_id(record))
+        self.saved[record.name] = record
+        return record
+
+    def drop(self, record: Result) -> None:
+        """Take the record's line out of the journal."""
+        self.dropped.add(record.name)
+        self.rewrites_journal = True
+
+    def retire(self, records: Iterable[Result]) -> None:
+        """Move records to the archive, with their files."""
+        lines = []
+        for record in records:
+            for name in record.files:
+                self.set_aside(name)
+            self.drop(record)
+            lines.append(json_line(record))
+        if lines:
+            self.put(f"{self.archive}/{JOURNAL}", b"".join(lines))
+
+    def _new_id(self, record: Result) -> str:
+        """The same in every run of the same job, unless a photo that was once named so has it."""
+        photo_id = short_digest(record.name, record.sha256)
+        while (holder := self.folder.by_id(photo_id)) and holder.name != record.name:
+            photo_id = short_digest(photo_id)
+        return photo_id

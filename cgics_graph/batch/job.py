@@ -1,31 +1,39 @@
 """Label many photos into a result folder."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass, field, replace
+from functools import lru_cache, partial
 from pathlib import Path
+from threading import Event
 from typing import Any
 
-from cgics_graph.batch.export import FORMATS, export
-from cgics_graph.batch.folder import ResultFolder, digest, stamp
-from cgics_graph.batch.labelling import MAX_CLASSES, Labeller
-from cgics_graph.batch.photos import Query, find_photos
-from cgics_graph.batch.records import Job, Result
-from cgics_graph.batch.review import write_review
+from cgics_graph.batch.beginning import RELEASE, begin, begin_predicting
+from cgics_graph.batch.edits import take_in_edits
+from cgics_graph.batch.export import check_formats, refresh_exports
+from cgics_graph.batch.folder import ResultFolder
+from cgics_graph.batch.following import follow_photos
+from cgics_graph.batch.labelling import Done, Labeller, Task, failed
+from cgics_graph.batch.marks import read_guidance
+from cgics_graph.batch.photos import find_photos
+from cgics_graph.batch.predictions import store
+from cgics_graph.batch.publishing import publish
+from cgics_graph.batch.records import CURRENT_PROFILE, JOB_FILE, Result, digest, stamp
+from cgics_graph.batch.references import has_references
+from cgics_graph.batch.resumable import job_lock
+from cgics_graph.batch.review import searches_of
+from cgics_graph.batch.teaching import fit_once, gather, remember
 from cgics_graph.batch.workers import Workers, in_process, on_cluster
-from cgics_graph.errors import InputError, unknown
-from cgics_graph.io.files import locked, read_bytes, write
+from cgics_graph.errors import InputError
+from cgics_graph.io.files import read_bytes
+from cgics_graph.io.references import Example
 from cgics_graph.mllm.base import Proposer
 from cgics_graph.models.info import ModelInfo
-from cgics_graph.profiles.fitting import fit_source
-from cgics_graph.profiles.profile import Profile
 from cgics_graph.profiles.sources import Source
 from cgics_graph.runtime.provenance import made_with
 from cgics_graph.runtime.run import Run
-from cgics_graph.segmenters import load_segmenter
 from cgics_graph.segmenters.base import Segmenter
-from cgics_graph.settings import SegmenterSettings, Settings
+from cgics_graph.settings import MllmSettings, Settings
 
 
 @dataclass
@@ -35,102 +43,200 @@ class Summary:
     resumed: int
     segmenter: ModelInfo
     notices: list[str] = field(default_factory=list)
+    labels: list[str] = field(default_factory=list)
 
 
 def label_photos(
     places: Sequence[Path],
-    source: Source,
-    out: Path,
+    source: Source | None,
+    out: Path | ResultFolder,
     settings: Settings,
     *,
     formats: Sequence[str] = (),
     search_each: bool = False,
     redo: bool = False,
+    limit: int | None = None,
+    stop: Event | None = None,
     client: Any = None,
     on_progress: Callable[[int, int], None] = lambda done, total: None,
+    on_result: Callable[[Result], None] = lambda record: None,
     make_segmenter: Callable[[], Segmenter] | None = None,
     proposer: Proposer | None = None,
 ) -> Summary:
-    """Run or resume a job. With a Dask `client`, the photos are labelled on its workers."""
-    for name in set(formats).difference(FORMATS):
-        raise InputError(unknown("export format", name, FORMATS))
-    if len(source.labels) > MAX_CLASSES:
-        raise InputError(f"There are {len(source.labels)} classes; the limit is {MAX_CLASSES}.")
+    """Run or resume a job on the photos that are new, failed or stale. Reviewed ones are never run again.
+
+    Args:
+        places: Photos, or folders of them. With none, the photos that the folder already has records of.
+        source: What to look for. With None, the folder's own references and marks.
+        out: The result folder. Others may review it while the job runs.
+        formats: Exports to write, besides those written before.
+        redo: Move the predictions to `previous/` and start again.
+        limit: Run only so many photos, spread over the folder, as a preview.
+        stop: Once it is set, the job ends after the photos in hand.
+        client: A Dask client, whose workers then label the photos.
+    """
+    check_formats(formats)
     if search_each and client:
         raise InputError("A cluster's workers do not call the MLLM, so they cannot search for each photo.")
+    if places and not find_photos(places):
+        raise InputError(f"There are no photos in {', '.join(map(str, places))}.")
     if "thumbnails" not in settings.trace.model_fields_set:
         settings = settings.merged({"trace": {"thumbnails": True}})
-    queries = find_photos(places)
-    with locked(out):
-        folder = ResultFolder(out)
-        queries = folder.claim(queries)
-        describe = partial(_info, settings.segmenter, make_segmenter)
-        info = client.submit(describe, pure=False).result() if client else describe()
-        if client and not make_segmenter:  # every machine must make the same choice
+    folder = _open(out, source)
+    with job_lock(folder.path):
+        notices = take_in_edits(folder)
+        describe = partial(_describe, settings.model_copy(update={"mllm": MllmSettings()}), make_segmenter)
+        info, photo_batch = client.submit(describe, pure=False).result() if client else describe()
+        if client and not make_segmenter and not settings.graph.segmenter:  # every machine must make the same choice
             settings = settings.merged({"segmenter": {"backend": info.backend}})
-        inputs = made_with(settings, info, with_mllm=source.profile is None) | source.identity()
-        job = folder.begin(Job(labels=source.labels, made_with=inputs), redo)
-        pending = [query for query in queries if not folder.is_done(query)]
-        folder.tidy()
-        resumed = len(queries) - len(pending)
-        if pending:
-            labeller = Labeller(settings, make_segmenter=make_segmenter, proposer=proposer)
-            profile = source.profile
-            if profile is None and not search_each and (client or len(queries) > 1 or job.fitted):
-                run = Run(settings, proposer, make_segmenter() if make_segmenter else None)
-                profile = _fitted(folder, job, source, run)
-            labeller.inputs, labeller.degraded = source.inputs(profile), bool(profile and profile.degraded)
-            on_progress(resumed, len(queries))
+        inputs = made_with(settings, info, with_mllm=source is not None and source.profile is None)
+        begin(folder, inputs, source, redo)
+        folder.use_bands(settings.photos.bands)
+
+        followed = follow_photos(folder, places, count_all_pages=True)
+        names = followed.names if places else [record.name for record in folder.records() if not record.missing]
+        todo = _to_do(folder, names)
+        resumed = len(names) - len(todo)
+        if any(folder.get(name).state != "error" for name in todo):
+            begin_predicting(folder, inputs)
+        if todo:
+            # If the job is killed, the exports must not hold what has just left the records.
+            notices += refresh_exports(folder, interim=True).notices
+            run = Run(settings, proposer, make_segmenter() if make_segmenter else None)
+            fits = not search_each and bool(client or len(names) > 1 or folder.job.fitted)
+            plan = _plan(folder, source, run, fits, search_each)
+            labeller = replace(
+                plan.labeller, searches=searches_of(folder), make_segmenter=make_segmenter, proposer=proposer
+            )
+            todo = _spread(folder, todo, limit) if limit else todo
+            on_progress(resumed, resumed + len(todo))
             with on_cluster(labeller, client) if client else in_process(labeller) as workers:
-                for done, (result, files) in enumerate(_results(pending, workers), resumed + 1):
-                    folder.add(result, files)
-                    on_progress(done, len(queries))
-            folder.tidy()
-        write_review(out, job.labels, folder.results.values())
-        notices = export(out, job.labels, list(folder.results.values()), formats)
-        return Summary([folder.results[query.name] for query in queries], resumed, info, notices)
+                blanks = (_blank(folder.find(name), plan.guidance) for name in todo)
+                results = _results(filter(None, blanks), workers, photo_batch, stop or Event())
+                for count, done in enumerate(results, resumed + 1):
+                    on_result(store(folder, done, plan.references, run))
+                    on_progress(count, resumed + len(todo))
+        if source:
+            remember(folder, source)
+        notices += followed.notices + publish(folder, formats)
+        records = list(filter(None, map(folder.find, names)))
+        return Summary(records, resumed, info, list(dict.fromkeys(notices)), folder.labels)
 
 
-def _info(settings: SegmenterSettings, make_segmenter: Callable[[], Segmenter] | None) -> ModelInfo:
-    return (make_segmenter() if make_segmenter else load_segmenter(settings)).info
+def _open(out: Path | ResultFolder, source: Source | None) -> ResultFolder:
+    if isinstance(out, ResultFolder):
+        folder = out
+    elif source or (out / JOB_FILE).exists():
+        folder = ResultFolder(out, create=True)
+    else:
+        folder = None
+    if folder is None or not (source or has_references(folder)):
+        raise InputError("Give references (--ref) or a profile (--profile), or mark a photo with `cgics ui`.")
+    return folder
 
 
-def _fitted(folder: ResultFolder, job: Job, source: Source, run: Run) -> Profile:
-    """Search once and keep the outcome, so that a resumed job goes on with the same concepts."""
-    path = folder.path / "fitted.json"
-    if job.fitted is None:
-        profile = fit_source(source, run)
-        for number, trace in enumerate(profile.traces, 1):
-            write(folder.path / "traces" / f"fit-{number}.json", trace.model_dump_json())
-        profile.save(path)
-        folder.save_job(job.model_copy(update={"fitted": digest(read_bytes(path))}))
-    return Profile.load(path)
+def _describe(settings: Settings, make_segmenter: Callable[[], Segmenter] | None) -> tuple[ModelInfo, int]:
+    segmenter = Run(settings, None, make_segmenter() if make_segmenter else None).segmenter
+    return segmenter.info, getattr(segmenter, "photo_batch", 1)  # a user's segmenter need not subclass ours
 
 
-def _results(pending: Sequence[Query], workers: Workers) -> Iterator[tuple[Result, dict[str, bytes]]]:
-    """Results as they come, with only a few photos in memory at a time."""
-    flying: dict[Future[Any], Result] = {}
+def _to_do(folder: ResultFolder, names: Sequence[str]) -> list[str]:
+    guidance = folder.job.guidance
 
-    def landed() -> Iterator[tuple[Result, dict[str, bytes]]]:
+    def is_done(record: Result) -> bool:
+        if record.reviewed:
+            return True
+        # A power cut can leave a file empty although its line was written.
+        outputs = [record.mask, record.overlay, record.instances, *(finding.trace for finding in record.classes)]
+        is_whole = all(stamp(folder.path / name)[:1] > [0] for name in outputs if name)
+        return record.status == "ok" and record.guidance == guidance and is_whole
+
+    return [name for name in names if (record := folder.find(name)) and not is_done(record)]
+
+
+def _spread(folder: ResultFolder, todo: Sequence[str], limit: int) -> list[str]:
+    """A few photos from all over the folder. Marked and failed ones would show nothing new."""
+    telling = [name for name in todo if (record := folder.get(name)).state != "error" and not record.marks] or todo
+    count = min(limit, len(telling))
+    return [telling[position * len(telling) // count] for position in range(count)]
+
+
+@dataclass(frozen=True)
+class _Plan:
+    labeller: Labeller
+    references: Mapping[str, Sequence[Example]]
+    guidance: str
+
+
+def _plan(folder: ResultFolder, source: Source | None, run: Run, fits: bool, search_each: bool) -> _Plan:
+    """What to give the graph, after any search that is due."""
+    guidance = read_guidance(folder)
+    if search_each and (source is None or guidance.digest):
+        raise InputError("--search-each needs --ref, and a folder with no marks or concepts of its own.")
+    profile = source.profile if source else None
+    if source and profile is None and (fits or guidance.digest):
+        profile = fit_once(folder, source, run)
+    if source and not guidance.digest:
+        references = Source.load(None, profile, source.labels).targets if profile else source.targets
+        labeller = Labeller(run.settings, source.input(profile), folder.labels, bool(profile and profile.degraded))
+        return _Plan(labeller, references, "")
+    if source:
+        remember(folder, source)
+    teaching = gather(folder, guidance, run)
+    profile = teaching.profile()
+    with folder.editing(durable=False) as edit:
+        edit.put(CURRENT_PROFILE, profile.model_dump_json(indent=1))
+    labeller = Labeller(run.settings, {"profile": profile}, folder.labels, teaching.degraded)
+    return _Plan(labeller, teaching.given, guidance.digest)
+
+
+def _blank(record: Result | None, guidance: str) -> Result | None:
+    """A record for the prediction to fill in, unless the photo has been reviewed since the job began."""
+    if record is None or record.reviewed:
+        return None
+    whereabouts = record.model_dump(include={"query", "name", "source", "page", "pages"})
+    return Result(**whereabouts, status="pending", guidance=guidance, release=RELEASE)
+
+
+def _results(blanks: Iterator[Result], workers: Workers, photo_batch: int, stop: Event) -> Iterator[Done]:
+    """Results as they come. This thread reads and writes while the workers compute, a few photos ahead of them."""
+    flying: dict[Future[list[Done]], list[Result]] = {}
+    read = lru_cache(maxsize=1)(_read)  # the pages of a file come one after another
+
+    def send(tasks: list[Task]) -> None:
+        flying[workers.submit(tasks)] = [blank for blank, _ in tasks]
+
+    def landed() -> Iterator[Done]:
         for future in wait(flying, return_when=FIRST_COMPLETED).done:
-            blank = flying.pop(future)
+            sent = flying.pop(future)
             try:
-                yield future.result()
+                yield from future.result()
             except workers.crashes:
-                yield blank.model_copy(update={"error": "Every worker that tried this photo died."}), {}
+                yield from (failed(blank, "Every worker that tried this photo died.") for blank in sent)
 
-    for query in pending:
-        blank = Result(
-            query=str(query.path), name=query.name, source=query.source, status="error", stamp=stamp(query.path)
-        )
+    group: list[Task] = []
+    for blank in blanks:
+        if stop.is_set():
+            break
         try:
-            data = read_bytes(query.path)
+            data, facts = read(blank.source)
         except InputError as error:
-            yield blank.model_copy(update={"error": str(error)}), {}
+            yield failed(blank, error)
             continue
-        blank.sha256 = digest(data)
-        flying[workers.submit(blank, data)] = blank
+        group.append((blank.changed(**facts), data))
+        if len(group) == photo_batch:
+            send(group)
+            group = []
         while len(flying) >= workers.room():
             yield from landed()
+    if group and not stop.is_set():
+        send(group)
     while flying:
         yield from landed()
+
+
+def _read(source: str) -> tuple[bytes, dict[str, Any]]:
+    """A photo's bytes, and what recognises them later. The stamp comes first, so a change meanwhile is noticed."""
+    before = stamp(source)
+    data = read_bytes(Path(source))
+    return data, {"stamp": before, "sha256": digest(data)}

@@ -1,21 +1,87 @@
-"""The review page: errors first, then the least certain photos."""
+"""The offline review page, with errors first and then the least certain photos, and the trace pages behind it."""
 
-from collections.abc import Iterable, Sequence
-from pathlib import Path
+import posixpath
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 
-from cgics_graph.batch.labelling import colour_of
-from cgics_graph.batch.records import Result
-from cgics_graph.io.files import write
+from cgics_graph.batch.changes import inside
+from cgics_graph.batch.folder import ResultFolder
+from cgics_graph.batch.pictures import colour_of
+from cgics_graph.batch.records import Result, search_trace, trace_page_of
+from cgics_graph.errors import InputError
 from cgics_graph.pages.review import Card, Found, review_page
+from cgics_graph.pages.trace import trace_page
+from cgics_graph.tracing.schema import Trace
+
+# A job writes each photo's trace pages. Photos of format 1 and renamed ones have none, and each costs milliseconds.
+_MENDED_AT_ONCE = 300
 
 
-def write_review(folder: Path, labels: Sequence[str], results: Iterable[Result]) -> None:
-    cards = [_card(result) for result in sorted(results, key=lambda r: (r.status == "ok", r.score))]
+def write_review(folder: ResultFolder) -> None:
+    labels = folder.labels
+    searches = searches_of(folder)
+    for label, name in searches.items():
+        _mend_pages(folder, {label: name}, {})
+    cards = []
+    for record in folder.records():
+        if not record.missing:
+            traces = {finding.label: finding.trace for finding in record.classes if finding.trace}
+            cards.append(((record.reviewed, record.status == "ok", record.score), _card(record), traces))
+    cards.sort(key=lambda item: item[0])
+    lacking = [traces for _, _, traces in cards if _lacks_pages(folder, list(traces.values()))]
+    for traces in lacking[:_MENDED_AT_ONCE]:
+        _mend_pages(folder, traces, searches)
     colours = {label: colour_of(number) for number, label in enumerate(labels, 1)}
-    write(folder / "review.html", review_page(cards, colours))
+    page = review_page([_with_working_links(folder, card) for _, card, _ in cards], colours)
+    with folder.editing(durable=False) as edit:
+        edit.put("review.html", page)
 
 
-def _card(result: Result) -> Card:
-    classes = [Found(finding.label, None if finding.present else 0, finding.concept) for finding in result.classes]
-    facts = result.model_dump(include={"name", "present", "score", "degraded", "error", "overlay"})
-    return Card(**facts, classes=classes, photo=result.source)
+def searches_of(folder: ResultFolder) -> dict[str, str]:
+    """The trace of each class's search, where the folder has one."""
+    names = {label: search_trace(number) for number, label in enumerate(folder.labels, 1)}
+    return {label: name for label, name in names.items() if (folder.path / name).exists()}
+
+
+def trace_pages(names: Mapping[str, str], traces: Mapping[str, Trace], searches: Mapping[str, str]) -> dict[str, bytes]:
+    """The pages of one photo's traces, by their file names. All three arguments are keyed by class."""
+    pages = {}
+    for label, trace in traces.items():
+        here = posixpath.dirname(names[label])
+        others = {other: _link(name, here) for other, name in names.items() if other != label}
+        search = [_link(searches[label], here)] if label in searches else []
+        pages[trace_page_of(names[label])] = trace_page(trace, search, others).encode(errors="replace")
+    return pages
+
+
+def _link(trace: str, start: str) -> str:
+    return posixpath.relpath(trace_page_of(trace), start)
+
+
+def _lacks_pages(folder: ResultFolder, traces: Sequence[str]) -> bool:
+    return not all((folder.path / trace_page_of(name)).exists() for name in traces)
+
+
+def _mend_pages(folder: ResultFolder, names: Mapping[str, str], searches: Mapping[str, str]) -> None:
+    if not _lacks_pages(folder, list(names.values())):
+        return
+    with suppress(InputError), folder.editing(durable=False) as edit:  # a damaged trace costs its card a link
+        traces = {label: Trace.load(inside(folder.path, name)) for label, name in names.items()}
+        for name, page in trace_pages(names, traces, searches).items():
+            edit.put(name, page)
+
+
+def _card(record: Result) -> Card:
+    classes = [
+        Found(each.label, each.count, each.concept, each.trace and trace_page_of(each.trace)) for each in record.classes
+    ]
+    facts = record.model_dump(include={"name", "verdict", "present", "score", "degraded", "error", "overlay"})
+    return Card(**facts, classes=classes, photo=record.plain or record.source)
+
+
+def _with_working_links(folder: ResultFolder, card: Card) -> Card:
+    def checked(found: Found) -> Found:
+        return found if found.trace and (folder.path / found.trace).exists() else replace(found, trace=None)
+
+    return replace(card, classes=[checked(found) for found in card.classes])

@@ -10,17 +10,16 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
-from cgics_graph.batch.labelling import Labeller
-from cgics_graph.batch.records import Result
+from cgics_graph.batch.labelling import Done, Labeller, Task
 from cgics_graph.errors import SetupError
-from cgics_graph.settings import MllmSettings
+from cgics_graph.settings import MllmSettings, Settings
 
 
 @dataclass(frozen=True)
 class Workers:
-    submit: Callable[[Result, bytes], Future[tuple[Result, dict[str, bytes]]]]
+    submit: Callable[[list[Task]], Future[list[Done]]]
     room: Callable[[], int]
-    """How many photos to keep in flight."""
+    """How many batches of photos to keep in flight."""
     crashes: tuple[type[Exception], ...] = ()
     """Errors which mean that a photo killed every worker that tried it."""
 
@@ -30,7 +29,7 @@ def in_process(labeller: Labeller) -> Iterator[Workers]:
     """Two threads, so that one photo is decoded and packed while the models work on another."""
     pool = ThreadPoolExecutor(2)
     try:
-        yield Workers(lambda blank, data: pool.submit(labeller.label, blank, data), lambda: 2)
+        yield Workers(lambda tasks: pool.submit(labeller.label_many, tasks), lambda: 2)
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
 
@@ -72,31 +71,43 @@ def _local_cluster(distributed: Any, count: int) -> Any:
 
 @lru_cache(maxsize=1)
 def _unpacked(packed: bytes) -> Labeller:
-    return pickle.loads(packed)
+    labeller: Labeller = pickle.loads(packed)
+    mllm = labeller.settings.mllm
+    # The worker's own secrets go only to the endpoint that they are for.
+    if mllm.base_url and (own := Settings().mllm).base_url in (None, mllm.base_url):
+        mllm = mllm.model_copy(update={"api_key": own.api_key, "extra_body": own.extra_body})
+    return replace(labeller, settings=labeller.settings.model_copy(update={"mllm": mllm}))
 
 
-def _label(packed: bytes, blank: Result, data: bytes) -> tuple[Result, dict[str, bytes]]:
+def _without_secrets(settings: Settings) -> Settings:
+    """Only a user's own node asks the MLLM on a worker. Otherwise workers need not know of it at all."""
+    may_ask = settings.graph.nodes or settings.graph.after
+    mllm = settings.mllm.model_copy(update={"api_key": None, "extra_body": {}}) if may_ask else MllmSettings()
+    return settings.model_copy(update={"mllm": mllm})
+
+
+def _label(packed: bytes, tasks: list[Task]) -> list[Done]:
     if threads := os.environ.pop("CGICS_WORKER_THREADS", None):  # Dask would give each worker one
         import torch
 
         torch.set_num_threads(int(threads))
-    return _unpacked(packed).label(blank, data)
+    return _unpacked(packed).label_many(tasks)
 
 
 @contextmanager
 def on_cluster(labeller: Labeller, client: Any) -> Iterator[Workers]:
-    """Workers get a profile and photos' bytes: they need no shared disk, and no MLLM or key."""
+    """Workers get a profile and photos' bytes: they need no shared disk, and never get the key."""
     import cloudpickle
     from distributed import KilledWorker
 
-    keyless = labeller.settings.model_copy(update={"mllm": MllmSettings()})
+    keyless = _without_secrets(labeller.settings)
     # A task, not scattered data, so that the scheduler can hand it out again after losing a worker.
     # Bytes, because workers pass it to one another, and a labeller that has run holds models and locks.
     shared = client.submit(bytes, cloudpickle.dumps(replace(labeller, settings=keyless, proposer=None)), pure=False)
     executor = client.get_executor(pure=False)
     try:
         yield Workers(
-            lambda blank, data: executor.submit(_label, shared, blank, data),
+            lambda tasks: executor.submit(_label, shared, tasks),
             lambda: 2 * max(1, len(client.nthreads())),
             (KilledWorker,),
         )

@@ -4,7 +4,7 @@ import json
 import os
 import uuid
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, TypeVar
@@ -85,6 +85,14 @@ def read_versioned(path: Path, model: type[M]) -> M:
         raise InputError(
             f"{path} has the newer version {data['version']}; this release reads up to {version}. Upgrade cgics-graph."
         )
+    return _validated(data, model, path)
+
+
+def read_model(path: Path, model: type[M]) -> M:
+    return _validated(read_json(path), model, path)
+
+
+def _validated(data: Any, model: type[M], path: Path) -> M:
     try:
         return model.model_validate(data)
     except ValidationError as error:
@@ -106,14 +114,18 @@ def write(path: Path, data: str | bytes, sync: bool = True) -> None:
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            with partial.open("wb") as file:
-                file.write(data.encode(errors="replace") if isinstance(data, str) else data)
-                if sync:
-                    file.flush()
-                    os.fsync(file.fileno())
+            write_in_place(partial, data, sync)
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
+
+
+def write_in_place(path: Path, data: str | bytes, sync: bool, mode: str = "wb") -> None:
+    with path.open(mode) as file:
+        file.write(data.encode(errors="replace") if isinstance(data, str) else data)
+        if sync:
+            file.flush()
+            os.fsync(file.fileno())
 
 
 def remove_partial_files(folder: Path) -> None:
@@ -140,24 +152,44 @@ def locked(folder: Path) -> Iterator[None]:
 
 
 def append_line(path: Path, record: BaseModel) -> None:
-    with writing(path), path.open("ab") as file:
-        file.write(json_line(record))
+    append_bytes(path, json_line(record))
 
 
-def json_line(record: BaseModel) -> bytes:
+def append_bytes(path: Path, lines: bytes, sync: bool = False) -> None:
+    """Add whole lines to a journal."""
+    end_last_line(path)
+    with writing(path):
+        write_in_place(path, lines, sync, "ab")
+
+
+def json_line(record: BaseModel, indent: int | None = None, exclude_defaults: bool = False) -> bytes:
     """Escaped to ASCII, which also carries file names that are not valid Unicode."""
-    return json.dumps(record.model_dump()).encode() + b"\n"
+    return json.dumps(record.model_dump(exclude_defaults=exclude_defaults), indent=indent).encode() + b"\n"
+
+
+def end_last_line(path: Path) -> None:
+    """Make a journal end in a line break. A last line that a kill cut short is dropped from the file."""
+    with writing(path):
+        if not path.exists() or not path.stat().st_size:
+            return
+        with path.open("rb") as file:
+            file.seek(-1, os.SEEK_END)
+            if file.read() == b"\n":
+                return
+        whole, line_break, last = read_bytes(path).rpartition(b"\n")
+        try:
+            json.loads(last)
+        except ValueError:
+            os.truncate(path, len(whole + line_break))
+        else:
+            with path.open("ab") as file:
+                file.write(b"\n")
 
 
 def read_lines(path: Path, model: type[M]) -> list[M]:
-    """The records of a journal. A last line that a kill cut short is dropped from the file."""
-    data = read_bytes(path) if path.exists() else b""
-    *lines, last = data.split(b"\n")
-    if last.strip():
-        with suppress(ValueError):
-            json.loads(last)
-            lines.append(last)
-        write(path, b"".join(line + b"\n" for line in lines))
+    """The records of a journal."""
+    end_last_line(path)
+    lines = read_bytes(path).split(b"\n") if path.exists() else []
     return [parse_line(line, model, path, number) for number, line in enumerate(lines, 1) if line.strip()]
 
 

@@ -1,0 +1,121 @@
+"""Which file is which record's photo."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from contextlib import suppress
+from functools import cache
+from pathlib import Path, PurePosixPath
+
+from cgics_graph.batch.changes import file_digest
+from cgics_graph.batch.photos import Query, open_photo, suffix_of
+from cgics_graph.batch.records import Result, stamp
+from cgics_graph.errors import InputError
+from cgics_graph.io.images import Bands, page_count
+
+_OFTEN_PAGED = (".tif", ".tiff", ".gif")
+_NEVER_PAGED = (".jpg", ".jpeg", ".jfif", ".bmp", ".ppm", ".pgm")
+
+
+class Matcher:
+    """Pairs files with records. It only reads, and may take long, so it works without the folder's lock."""
+
+    def __init__(self, records: Sequence[Result], bands: Bands | None, count_all_pages: bool) -> None:
+        self.failed = [record for record in records if record.state == "error"]
+        self.lost = {record.id: record for record in records if record.state != "error"}
+        """The records whose photo has not been found so far."""
+        self.found: list[tuple[Result, Query]] = []
+        self.stamp = cache(stamp)
+        self.digest = cache(_digest_if_readable)
+        self._bands = bands
+        self._count_all_pages = count_all_pages
+        self._at_source = {record.source: record for record in self.lost.values()}
+        self._paged_sizes = {record.stamp[0] for record in self.lost.values() if record.pages > 1 and record.stamp}
+
+    def with_pages(self, queries: Iterable[Query]) -> list[Query]:
+        """A query for each page of each file."""
+        paged = []
+        for query in queries:
+            count = self._pages(query.source)
+            if count == 1:
+                paged.append(query)
+                continue
+            place = PurePosixPath(query.name)
+            for page in range(1, count + 1):
+                name = place.with_stem(f"{place.stem}.page-{page:0{len(str(count))}}")
+                paged.append(query._replace(name=str(name), page=page, pages=count))
+        return paged
+
+    def match(self, queries: Sequence[Query]) -> list[Query]:
+        """Give the queries their records, the surest pairs first. Returns those that have none."""
+        left = self._pair(queries, lambda record: record.source, lambda query: query.source, self._same_file)
+        left = self._pair(left, lambda record: record.name, lambda query: query.name, self._same_file)
+        sizes = {tuple(record.stamp[:1]) for record in self.lost.values()}
+
+        def content(query: Query) -> str | None:
+            could_match = tuple(self.stamp(query.source)[:1]) in sizes
+            return self.digest(query.source) if could_match else None
+
+        # Among identical photos, each keeps the record with its own file name.
+        left = self._pair(
+            left,
+            lambda record: (record.sha256, Path(record.source).name),
+            lambda query: (content(query), Path(query.source).name),
+            self._same_file,
+        )
+        left = self._pair(left, lambda record: record.sha256, content, self._same_file)
+        return self._pair(left, lambda record: record.name, lambda query: query.name, self._same_pixels)
+
+    def _pair(
+        self,
+        queries: Sequence[Query],
+        of_record: Callable[[Result], Hashable],
+        of_query: Callable[[Query], Hashable],
+        fits: Callable[[Result, Query], bool],
+    ) -> list[Query]:
+        if not self.lost or not queries:
+            return list(queries)
+        candidates = defaultdict(list)
+        # The last is tried first, so a person's work goes before a prediction.
+        for record in sorted(self.lost.values(), key=lambda record: (record.reviewed, not record.missing)):
+            candidates[of_record(record), record.page or 1].append(record)
+        left = []
+        for query in queries:
+            same_key = candidates.get((of_query(query), query.page or 1), [])
+            record = next((r for r in reversed(same_key) if r.id in self.lost and fits(r, query)), None)
+            if record is None:
+                left.append(query)
+            else:
+                self.found.append((self.lost.pop(record.id), query))
+        return left
+
+    def _same_file(self, record: Result, query: Query) -> bool:
+        if record.stamp and record.stamp == self.stamp(query.source) and record.source == query.source:
+            return True
+        return record.sha256 is not None and record.sha256 == self.digest(query.source)
+
+    def _same_pixels(self, record: Result, query: Query) -> bool:
+        """Whether a reviewed photo was only saved again, as when its keywords are edited."""
+        if not record.reviewed:
+            return False
+        with suppress(InputError):
+            return open_photo(record.changed(source=query.source), self._bands).key == record.pixels_sha256
+        return False
+
+    def _pages(self, source: str) -> int:
+        suffix = suffix_of(source)
+        if suffix in _NEVER_PAGED:
+            return 1
+        known = self._at_source.get(source)
+        if known and known.pixels_sha256 and known.stamp == self.stamp(source):  # format 1 did not count pages
+            return known.pages
+        may_be_known = self._paged_sizes and not self._paged_sizes.isdisjoint(self.stamp(source)[:1])
+        if self._count_all_pages or suffix in _OFTEN_PAGED or may_be_known:
+            with suppress(InputError):  # the job reports a file that cannot be read
+                return page_count(Path(source), self._bands)
+        return 1
+
+
+def _digest_if_readable(source: str) -> str | None:
+    with suppress(InputError):
+        return file_digest(Path(source))
+    return None
