@@ -324,16 +324,18 @@ def test_an_echoed_secret_reaches_no_trace_checkpoint_or_log(server, caplog, ech
     assert "Xv93" not in str(kept)
 
 
-def test_no_secret_is_in_an_error_or_in_what_it_is_chained_to(server):
+def test_no_secret_is_in_an_error_or_in_what_it_is_chained_to(server, caplog):
     token = "a1B2c3D4e5F6g7H8i9"
     server.behave = lambda body: refuses(404, f"No route /{token}/v1 for {body['user']} with pin {body['pin']}")
     mllm = {"base_url": server.mllm["base_url"].replace("/v1", f"/{token}/v1"), "model": "m"}
     mllm["extra_body"] = {"user": "correcthorse", "pin": 9731}
-    with pytest.raises(EndpointModelError) as caught:
+    with caplog.at_level(logging.DEBUG), pytest.raises(EndpointModelError) as caught:
         invoke(server, **mllm)
     assert str(caught.value).endswith("No route /[hidden]/v1 for [hidden] with pin [hidden]")
     assert caught.value.__context__ is None
     assert token not in f"{caught.value} {caught.value.trace.model_dump_json()} {Settings(mllm=mllm)!r}"
+    assert "HTTP Request: POST" in caplog.text
+    assert token not in caplog.text
 
 
 def test_names_that_extra_body_offers_stay_in_the_answer(server):

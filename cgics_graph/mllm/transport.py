@@ -1,9 +1,11 @@
 """One chat request over HTTP: bounded in time and size, carrying no credential but its own."""
 
+import logging
 import os
 import time
 import weakref
 from collections.abc import Iterator
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
@@ -11,18 +13,24 @@ import httpx2
 import openai
 
 from cgics_graph.mllm.chat import Completion
-from cgics_graph.mllm.responses import NO_ANSWER, Failure, read_response
+from cgics_graph.mllm.responses import NO_ANSWER, Failure, brief, read_response
 from cgics_graph.models import registry
 from cgics_graph.settings import MllmSettings
+from cgics_graph.settings.secrets import Secrets
 
 MAX_REPLY_BYTES = 4 * 2**20
 # The openai client adds headers from OPENAI_* variables that were meant for another server.
 _OUR_HEADERS = {"host", "content-length"}
+# These log a request's URL, and at level DEBUG its body or the response's headers.
+_LIBRARY_LOGGERS = ("httpx2", "httpcore2.http11", "openai._base_client")
+_being_sent: ContextVar[Secrets | None] = ContextVar("being_sent", default=None)
 
 
 def post(settings: MllmSettings, body: dict[str, Any]) -> Completion | Failure:
     """Send `body` once. The timeout goes with the request, so that one client serves every timeout."""
     client = registry.clients.get((settings.base_url, settings.api_key), lambda: _connect(settings))
+    secrets = settings.secrets()
+    token = _being_sent.set(secrets)
     try:
         response = client.post(
             "/chat/completions", body=body, cast_to=httpx2.Response, options={"timeout": settings.timeout}
@@ -33,10 +41,22 @@ def post(settings: MllmSettings, body: dict[str, Any]) -> Completion | Failure:
         return Failure(NO_ANSWER, f"no complete reply within {settings.timeout:g} s")
     except openai.APIConnectionError as error:
         return Failure(NO_ANSWER, f"cannot connect ({error.__cause__})")
-    return read_response(response.status_code, response.headers, response.text, settings.secrets())
+    finally:
+        _being_sent.reset(token)
+    return read_response(response.status_code, response.headers, response.text, secrets)
+
+
+def _without_secrets(record: logging.LogRecord) -> bool:
+    """A log filter. It leaves alone the records of a host's own requests."""
+    if secrets := _being_sent.get():
+        record.msg = brief(record.getMessage(), secrets)
+        record.args = ()
+    return True
 
 
 def _connect(settings: MllmSettings) -> openai.OpenAI:
+    for name in _LIBRARY_LOGGERS:
+        logging.getLogger(name).addFilter(_without_secrets)  # adding it again changes nothing
     hooks: dict[str, Any] = {"request": [partial(_prepare, settings)], "response": [_bound]}
     http = openai.DefaultHttpxClient(event_hooks=hooks, follow_redirects=False)
     client = openai.OpenAI(base_url=settings.base_url, api_key="unused", max_retries=0, http_client=http)
