@@ -10,6 +10,7 @@ from cgics_graph.batch.pictures import ClassMap, class_map, colour_of, palette
 from cgics_graph.batch.records import LabelledInstance
 from cgics_graph.errors import InputError
 from cgics_graph.io.images import open_image
+from cgics_graph.io.regions import pieces, placed
 from cgics_graph.masks import Mask, Region
 
 _HALF = 127
@@ -84,22 +85,11 @@ def _repainted_class(objects: Sequence[LabelledInstance], mask: Mask, label: str
     scores = {}
     for found in regionprops(owners):
         old = objects[found.label - 1]
-        region = Region.of(found.image).moved(found.bbox[1], found.bbox[0], mask.shape)
+        region = placed(found.image, found.bbox[1], found.bbox[0], mask.shape)
         if region.box == old.box and np.array_equal(found.image, old.crop):
             scores[region] = old.score
         parts = pieces(region)
         regions += parts if len(parts) > len(pieces(old)) else [region]
-    regions += pieces(Region.of(mask & (owners == 0)))
+    unowned = Region.of(mask & (owners == 0))
+    regions += [] if unowned.empty else pieces(unowned)
     return [LabelledInstance(**dict(region), label=label, score=scores.get(region, 1)) for region in regions]
-
-
-def pieces(region: Region) -> list[Region]:
-    """The connected parts of a region."""
-    if region.empty:
-        return []
-    _, numbers, boxes, _ = cv2.connectedComponentsWithStats(region.crop.view(np.uint8), connectivity=8)
-    left, top = region.box[:2]
-    return [
-        Region.of(numbers[y : y + height, x : x + width] == number).moved(left + x, top + y, region.size_hw)
-        for number, (x, y, width, height, _) in enumerate(boxes[1:].tolist(), 1)
-    ]

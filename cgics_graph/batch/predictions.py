@@ -4,19 +4,17 @@ import errno
 import os
 from collections.abc import Mapping, Sequence
 
-import numpy as np
-
 from cgics_graph.batch.changes import inside
 from cgics_graph.batch.edits import mask_differs
 from cgics_graph.batch.folder import Edit, ResultFolder
 from cgics_graph.batch.labelling import Done, failed
 from cgics_graph.batch.marks import read_guidance
-from cgics_graph.batch.mask_edits import pieces
 from cgics_graph.batch.records import Instances, LabelledInstance, Result, output_paths
 from cgics_graph.batch.references import PixelBox
 from cgics_graph.batch.saving import keep_prediction, save_objects
 from cgics_graph.errors import OutputError
 from cgics_graph.io.references import Example
+from cgics_graph.io.regions import painted, pieces, placed
 from cgics_graph.masks import Region
 from cgics_graph.runtime.outlining import outlined
 from cgics_graph.runtime.run import Run
@@ -114,17 +112,13 @@ def _completed(
     """The marked objects, and the predicted ones that are mostly elsewhere and not ruled out."""
     if not predicted:
         return list(marked)
-    taken = np.zeros(predicted[0].size_hw, bool)
-    for instance in marked:
-        taken[instance.window] |= instance.crop
+    taken = painted(marked, predicted[0].size_hw)
     ruled_out = taken.copy()
     for x0, y0, x1, y1 in exclude:
         ruled_out[round(y0) : round(y1), round(x0) : round(x1)] = True
     others = []
     for instance in predicted:
         if ruled_out[instance.window][instance.crop].mean() < 0.5:
-            rest = LabelledInstance.of(
-                instance.crop & ~taken[instance.window], label=instance.label, score=instance.score
-            )
-            others.append(rest.moved(instance.box[0], instance.box[1], instance.size_hw))
+            rest = placed(instance.crop & ~taken[instance.window], *instance.box[:2], instance.size_hw)
+            others.append(instance.model_copy(update=dict(rest)))
     return [*marked, *others]

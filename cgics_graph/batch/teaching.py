@@ -3,8 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-import numpy as np
-
 from cgics_graph.batch.changes import inside
 from cgics_graph.batch.folder import Edit, ResultFolder
 from cgics_graph.batch.marks import Guidance, Marks, Searched, read_guidance, save_guidance
@@ -14,6 +12,7 @@ from cgics_graph.errors import InputError
 from cgics_graph.io.files import read_model
 from cgics_graph.io.images import Photo
 from cgics_graph.io.references import Example
+from cgics_graph.io.regions import painted
 from cgics_graph.masks import Region, resize_mask
 from cgics_graph.profiles.fitting import fit_source
 from cgics_graph.profiles.profile import Concept, Profile, ProfileTarget, StoredPhoto, StoredReference
@@ -110,12 +109,9 @@ def example_of(
     height, width = photo.size_hw
     working_hw = photo.pixels.shape[:2]
     regions = [_resized(instance, working_hw) for instance in objects if instance.label == label]
-    union = np.zeros(working_hw, bool)
-    for region in regions:
-        union[region.window] |= region.crop
     return Example(
         photo=photo,
-        region=Region.of(union),
+        region=Region.of(painted(regions, working_hw)),
         label=label,
         objects=tuple(regions),
         exclude=tuple((x0 / width, y0 / height, x1 / width, y1 / height) for x0, y0, x1, y1 in exclude),

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,8 @@ import yaml
 from cgics_graph.batch.records import LabelledInstance, Result, short_digest
 from cgics_graph.io.annotations.coco import from_records
 from cgics_graph.io.annotations.labelme import read_labelme
-from cgics_graph.io.annotations.shapes import IGNORED, Annotation
+from cgics_graph.io.annotations.names import Subject
+from cgics_graph.io.annotations.shapes import Annotation
 from cgics_graph.io.outlines import border, outline, run_lengths
 from cgics_graph.masks import Mask
 
@@ -168,23 +169,37 @@ def _read_labelme(text: str, sizes: Sizes, labels: Sequence[str]) -> dict[str, l
     if (data.get("imageHeight") or size_hw[0], data.get("imageWidth") or size_hw[1]) != size_hw:
         raise ValueError(f"it describes an image of another size than {size_hw[1]} x {size_hw[0]}")
 
-    # Shapes of one label and group are one object. A background shape cuts into the objects before it.
-    groups: dict[tuple[str, Any], list[Any]] = defaultdict(list)
-    for position, shape in enumerate(data["shapes"]):
-        label = str(shape["label"] or "").strip()
+    def read(positions: Iterable[int]) -> Annotation:
+        return read_labelme({"shapes": [drawn[at] for at in sorted(positions)]}, Subject(size_hw, Path(image)))
+
+    # Shapes of one label and group are one object. Those of no class, such as the background, may cut into it.
+    drawn = data["shapes"]
+    classes = {*labels, *read(range(len(drawn))).labels}
+    groups: dict[tuple[str, Any], list[int]] = defaultdict(list)
+    holes = []
+    for position, shape in enumerate(drawn):
+        label = str(shape["label"]).strip()
         group = f"alone {position}" if shape.get("group_id") is None else shape["group_id"]
-        for members in groups.values() if label in IGNORED else [groups[label, group]]:
-            members.append(shape)
+        (groups[label, group] if label in classes else holes).append(position)
 
-    def draw(label: str, members: list[Any]) -> Mask:
-        found = read_labelme({"shapes": members}, size_hw)
-        return found.mask(label) if label in found.labels else np.zeros(size_hw, bool)  # a line encloses nothing
+    def draw(label: str, positions: list[int]) -> Mask:
+        return read(positions).mask(label)
 
-    def geometry(members: list[Any]) -> str:
-        return short_digest([(s.get("shape_type"), _to_the_pixel(s["points"]), s.get("mask")) for s in members])
-
-    shapes = [Shape(label, geometry(members), partial(draw, label, members)) for (label, _), members in groups.items()]
+    shapes = []
+    for (label, _), own in groups.items():
+        positions = own + [hole for hole in holes if any(_are_near(drawn[hole], drawn[at]) for at in own)]
+        geometry = [(drawn[at].get("shape_type"), _to_the_pixel(drawn[at]["points"])) for at in positions]
+        masks = [drawn[at].get("mask") for at in positions]
+        shapes.append(Shape(label, short_digest(geometry, masks), partial(draw, label, positions)))
     return {image: shapes}
+
+
+def _are_near(first: Mapping[str, Any], second: Mapping[str, Any]) -> bool:
+    """Whether two LabelMe shapes may overlap. A circle reaches beyond its points."""
+    if "circle" in (first.get("shape_type"), second.get("shape_type")):
+        return True
+    ours, theirs = np.asarray(first["points"]), np.asarray(second["points"])
+    return bool((ours.min(0) <= theirs.max(0)).all() and (theirs.min(0) <= ours.max(0)).all())
 
 
 def _write_counts(photos: Iterable[Labelled], labels: Sequence[str]) -> str:

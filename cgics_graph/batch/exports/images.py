@@ -12,7 +12,8 @@ from cgics_graph.batch.records import Result, digest
 from cgics_graph.errors import InputError
 from cgics_graph.io.annotations.shapes import fold
 from cgics_graph.io.files import read_bytes
-from cgics_graph.io.images import Bands, orientation_of, upright_rgb
+from cgics_graph.io.images import Bands, upright_rgb
+from cgics_graph.io.rasters import orientation_of
 
 _WIDELY_READ = (".jpg", ".jpeg", ".png")
 _MAX_STEM_BYTES = 220  # file systems allow 255, and the suffixes need room
