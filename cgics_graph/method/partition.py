@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from math import ceil, sqrt
-from statistics import median
 
 import cv2
 import numpy as np
@@ -93,7 +92,7 @@ def _owners(
     # A piece that touches none is a new object, unless it is a speck. Objects in the query may be smaller than the
     # marked ones, so a speck must also be far smaller than what was found.
     loose = (touches == 0) & (areas > 0)
-    found_area = median(np.count_nonzero(region.crop) for region in objects) if objects else areas.max()
+    found_area = np.median([np.count_nonzero(region.crop) for region in objects]) if objects else areas.max()
     speck_area = SPECK * min(found_area, smallest_marked()) if loose.any() else 0
     specks = loose & (areas < speck_area)
     new = np.flatnonzero(loose & ~specks)

@@ -73,9 +73,8 @@ class Run:
         Example:
             blurred = run.ask("Is this photo blurred? Answer yes or no.", [state["episode"]["query"]]).text
         """
-        if not isinstance(pictures, list | tuple):
-            pictures = [pictures]
-        pixels = [load_photo(picture, "picture", self.settings.photos.bands).pixels for picture in pictures]
+        listed = pictures if isinstance(pictures, list | tuple) else [pictures]
+        pixels = [load_photo(picture, "picture", self.settings.photos.bands).pixels for picture in listed]
         start = time.perf_counter()
         reply = ask_about(self.proposer, question, pixels)
         seconds = time.perf_counter() - start

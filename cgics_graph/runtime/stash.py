@@ -18,7 +18,7 @@ from pathlib import Path
 
 import numpy as np
 
-from cgics_graph.errors import CgicsError
+from cgics_graph.errors import CgicsError, InputError
 from cgics_graph.io.files import write
 from cgics_graph.io.images import Photo, load_photo
 from cgics_graph.log import log
@@ -45,6 +45,8 @@ class Stash:
 
     def restored(self, episode: Episode) -> Episode:
         """An episode that may have come from a checkpoint, with pixels behind all its handles."""
+        if episode.keys() != Episode.__annotations__.keys():
+            raise InputError("This run was begun by another release of cgics-graph. Start it again from its input.")
         self._run_id = episode["run_id"]
 
         def restore(photo: Photo) -> Photo:
