@@ -21,7 +21,7 @@ from PIL import Image, ImageDraw
 from rich.console import Console
 from skimage import data
 
-from cgics_graph import Settings, build_graph
+from cgics_graph import Settings, build_graph, to_json
 from cgics_graph.agents.mcp import mcp_server
 from cgics_graph.batch.export import FORMATS, export
 from cgics_graph.batch.job import label_photos
@@ -31,6 +31,7 @@ from cgics_graph.io.images import load_photo
 from cgics_graph.io.references import load_examples
 from cgics_graph.pages.trace import trace_page
 from cgics_graph.profiles.sources import Source
+from cgics_graph.segmenters import Answer
 from cgics_graph.testing import ScriptedProposer, ScriptedSegmenter, toy_input
 from cgics_graph.tracing import terminal
 from cgics_graph.tracing.replay import replay
@@ -78,6 +79,19 @@ def graph_and_viewers() -> None:
             timed(f"trace {name}, 260 nodes", lambda v=view: Console(file=nowhere).print(v()))
     timed("trace html, 260 nodes", trace_page, trace)
     timed("trace replay, 260 nodes", replay, trace)
+
+
+def many_objects() -> None:
+    """The query's 2,000 bright squares come from the segmenter as one mask, which the graph must split."""
+
+    class Semantic(ScriptedSegmenter):
+        def segment(self, query: Any, prompt: Any, settings: Any) -> Answer:
+            return Answer(0.9, semantic=query.pixels[..., 0] > 127)
+
+    cell = np.pad(np.full((30, 30), 255, np.uint8), 5)
+    given = toy_input() | {"query": np.tile(cell, (40, 50)), "concepts": ["a"]}
+    out = timed("graph, 2000 objects", build_graph(segmenter=Semantic(SCORES)).invoke, given, repeats=3)
+    timed("to_json, 2000 objects", to_json, out)
 
 
 def readers_and_exporters(size: str, size_wh: tuple[int, int], pieces: int) -> None:
@@ -145,6 +159,7 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         graph_and_viewers()
+        many_objects()
         for case in (
             ("thumbnail", (128, 96), 1),
             ("5 MP", (2580, 1935), 2000),

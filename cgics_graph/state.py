@@ -5,43 +5,36 @@ from collections.abc import Sequence
 from os import PathLike
 from typing import Annotated, Any, NotRequired
 
-from numpy.typing import ArrayLike
-from PIL import Image
-from pydantic import GetPydanticSchema
 from typing_extensions import TypedDict
 
-from cgics_graph.io.images import Photo
+from cgics_graph.io.images import UNCHECKED, ImageSource, Photo
 from cgics_graph.io.references import Example, Reference
 from cgics_graph.masks import Instance, Mask
 from cgics_graph.method.records import Ask, Exemplar, Request, Search, Selection
 from cgics_graph.profiles.profile import Profile
 from cgics_graph.tracing.schema import Evidence, Trace
 
-ImageSource = str | PathLike[str] | bytes | Image.Image | ArrayLike | Photo
-
-# Arrays and PIL images have no JSON Schema, so the graph's schemas show such a field as "any value".
-_OPAQUE = GetPydanticSchema(lambda _type, handler: handler(Any))
-
 
 class Input(TypedDict):
     """What a call takes: a query, and either references or a profile."""
 
-    query: Annotated[ImageSource, _OPAQUE]
+    query: ImageSource
     """The photo to segment."""
-    references: NotRequired[Annotated[Sequence[Reference | Example], _OPAQUE]]
-    profile: NotRequired[Annotated[Profile | str | PathLike[str], _OPAQUE]]
+    references: NotRequired[Sequence[Reference]]
+    """Marked photos. An `Example` that was loaded before may stand for one."""
+    profile: NotRequired[Annotated[Profile | str | PathLike[str], UNCHECKED]]
     label: NotRequired[str | int | list[str | int] | None]
     """The class to keep, or a list of them. By default every class is found."""
     concepts: NotRequired[str | list[str] | None]
     """Phrases to score in place of the MLLM's."""
-    counterexamples: NotRequired[Annotated[Sequence[ImageSource] | None, _OPAQUE]]
+    counterexamples: NotRequired[Sequence[ImageSource] | None]
     """Photos that show none of the classes."""
 
 
 class ClassOutput(TypedDict):
     """What was found of one class."""
 
-    mask: Annotated[Mask, _OPAQUE]
+    mask: Annotated[Mask, UNCHECKED]
     """A bool array of the upright query's height and width."""
     present: bool
     concept: str | None

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from cgics_graph.io.images import ImageSource
 from cgics_graph.io.references import Example, Reference
 from cgics_graph.method.records import Search
 from cgics_graph.method.search import rank
@@ -17,7 +18,7 @@ from cgics_graph.runtime.traces import trace_of
 from cgics_graph.runtime.variants import Insertions, Replacements, Variant
 from cgics_graph.segmenters.base import Segmenter
 from cgics_graph.settings import Settings
-from cgics_graph.state import Episode, ImageSource
+from cgics_graph.state import Episode
 from cgics_graph.topology import fitting_graph
 
 if TYPE_CHECKING:
@@ -80,7 +81,7 @@ def fit_source(source: Source, like: Run) -> Profile:
             if example.photo not in photos:
                 photos.append(example.photo)
             stored.append(StoredReference.of(example, photos.index(example.photo)))
-        targets.append(ProfileTarget(label=label, concepts=concepts, references=stored))
+        targets.append(ProfileTarget(label=label, concepts=concepts, references=stored, search_run_id=run.id))
         traces.append(trace_of(state, run))
     return Profile(
         targets=targets,

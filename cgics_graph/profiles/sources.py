@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 from cgics_graph.errors import InputError
@@ -20,7 +19,6 @@ class Source:
     counterexamples: list[Photo]
     """Those given beside any that the profile has."""
     profile: Profile | None
-    profile_path: str | None = None
 
     @classmethod
     def load(
@@ -44,8 +42,7 @@ class Source:
         else:
             loaded = Profile.of(profile)
             chosen = [loaded.target(label) for label in _listed(labels) or loaded.labels]
-            path = None if isinstance(profile, Profile) else str(Path(profile).absolute())
-            source = cls({target.label: loaded.examples(target) for target in chosen}, by_hand, counter, loaded, path)
+            source = cls({target.label: loaded.examples(target) for target in chosen}, by_hand, counter, loaded)
         if by_hand is not None and len(source.labels) > 1:
             classes = ", ".join(source.labels)
             raise InputError(f"Concepts given by hand need one class; there are: {classes}. Give a label.")
@@ -65,8 +62,8 @@ class Source:
             counterexamples=self._all_counterexamples(),
             given=load_concepts(self._stored_concepts(label)) if fitted else self.concepts,
             fitted=fitted,
-            fitted_by=self._fitted_by(label) if fitted else None,
-            profile_path=self.profile_path,
+            fitted_by=self.profile.target(label).search_run_id if self.profile and fitted else None,
+            profile_path=self.profile.path if self.profile else None,
         )
 
     def identity(self) -> dict[str, Any]:
@@ -101,10 +98,6 @@ class Source:
     def _stored_concepts(self, label: str) -> list[str]:
         assert self.profile is not None
         return [concept.phrase for concept in self.profile.target(label).concepts]
-
-    def _fitted_by(self, label: str) -> str | None:
-        assert self.profile is not None
-        return next((trace.run_id for trace in self.profile.traces if trace.label == label), None)
 
 
 def load_concepts(concepts: Any) -> list[str] | None:

@@ -8,7 +8,7 @@ from threading import Semaphore
 from typing import Any
 
 from cgics_graph.errors import SettingsError
-from cgics_graph.io.images import load_photo
+from cgics_graph.io.images import ImageSource, load_photo
 from cgics_graph.method.records import Reply
 from cgics_graph.mllm import as_proposer, ask_about, load_proposer
 from cgics_graph.mllm.base import Proposer
@@ -18,7 +18,6 @@ from cgics_graph.runtime.variants import Variant, declared_model
 from cgics_graph.segmenters import load_segmenter
 from cgics_graph.segmenters.base import Segmenter
 from cgics_graph.settings import Settings
-from cgics_graph.state import ImageSource
 from cgics_graph.tracing.schema import Question
 from cgics_graph.tracing.telemetry import RunSpans
 

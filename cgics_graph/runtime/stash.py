@@ -1,7 +1,7 @@
 """Keep the photos of a run that stopped half-way, so that it can go on. Its checkpoints hold only their handles.
 
-A photo with a path is read again from there, and a profile's from the profile's file. Any other is written to a
-private folder when the run pauses or fails, and deleted when the run finishes.
+A photo with a path is read again from there. Any other is written to a private folder when the run pauses or fails,
+and deleted when the run finishes. A profile's photos can also be read again from the profile's file.
 """
 
 import atexit
