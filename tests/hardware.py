@@ -1,5 +1,8 @@
 """Stand-ins for hardware that a test machine may lack. Each acts on the thread that enters it."""
 
+from contextlib import nullcontext
+from unittest.mock import Mock
+
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
@@ -29,3 +32,31 @@ class OneDevice(TorchDispatchMode):
         devices = {t.device for t in tree_leaves((args, kwargs)) if torch.is_tensor(t) and t.ndim}
         assert len(devices) < 2 or op.overloadpacket in self.CROSSINGS, f"{op} mixes {devices}"
         return op(*args, **kwargs or {})
+
+
+class RecordedGraph(TorchDispatchMode):
+    """A CUDA graph on the CPU: a replay repeats the recorded kernels on the same memory, and runs no other Python."""
+
+    def __init__(self):
+        super().__init__()
+        self.kernels = []
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        result = op(*args, **kwargs or {})
+        self.kernels.append((op, args, kwargs or {}, result))
+        return result
+
+    def replay(self):
+        for op, args, kwargs, result in self.kernels:
+            for place, value in zip(tree_leaves(result), tree_leaves(op(*args, **kwargs)), strict=True):
+                if torch.is_tensor(place) and place.data_ptr() != value.data_ptr():
+                    place.copy_(value)
+
+
+def emulate_cuda_graphs(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "CUDAGraph", RecordedGraph)
+    monkeypatch.setattr(torch.cuda, "graph", lambda graph, *_, **__: graph)
+    for name in ("device", "stream"):
+        monkeypatch.setattr(torch.cuda, name, nullcontext)
+    for name in ("Stream", "current_stream", "graph_pool_handle"):
+        monkeypatch.setattr(torch.cuda, name, Mock())

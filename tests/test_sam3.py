@@ -15,7 +15,7 @@ from cgics_graph.io.references import load_examples
 from cgics_graph.masks import Region, iou
 from cgics_graph.method.records import Candidate, Exemplar
 from cgics_graph.segmenters import Prompt, Target, load_segmenter
-from cgics_graph.segmenters.sam3 import layers, stock
+from cgics_graph.segmenters.sam3 import gpu, layers, stock
 from cgics_graph.segmenters.sam3 import network as network_module
 from cgics_graph.segmenters.sam3 import segmenter as module
 from cgics_graph.segmenters.sam3.method import ALL_HEADS, Grounding, Sam3Method, stitched
@@ -23,7 +23,7 @@ from cgics_graph.segmenters.sam3.network import Network, match_meta
 from cgics_graph.settings import SearchSettings, SegmenterSettings
 from cgics_graph.testing import ScriptedProposer, toy_input
 from cgics_graph.testing.sam3 import byte_tokenizer, random_sam3, tiny_config
-from tests.hardware import OneDevice
+from tests.hardware import OneDevice, emulate_cuda_graphs
 from tests.helpers import BOX
 
 PHOTO = load_photo(toy_input()["query"])
@@ -87,6 +87,26 @@ def test_a_gpus_batches_and_padding_change_no_answer():
             errors = stock.agreement(*answers)
             assert errors.pop("mask_iou") > 0.99
             assert max(errors.values()) < 1e-4
+
+
+@pytest.mark.parametrize("most", [64, 3])
+def test_recordings_replayed_in_any_order_give_the_unrecorded_answers(most, monkeypatch):
+    emulate_cuda_graphs(monkeypatch)
+    monkeypatch.setattr(gpu, "MAX_RECORDINGS", most)
+    recorded, plain = tiny(), tiny()
+    recorded.network.launch = gpu.Launcher(torch.device("cuda"))
+    for ours in (recorded, plain):
+        ours.network.fixed_shapes = True
+        ours.batch_size = 2
+    random = np.random.default_rng(0)
+    photos = [load_photo(toy_input(seed)["query"]) for seed in range(3)]
+    for _ in range(12):
+        phrases = ["ab" * length for length in random.integers(1, 12, random.integers(1, 4))]
+        prompt = photos[random.integers(3)], phrases, [BOX] * random.integers(2)
+        for actual, expected in zip(recorded.ground(*prompt), plain.ground(*prompt), strict=True):
+            assert np.array_equal(actual.semantic, expected.semantic)
+            assert np.array_equal(actual.scores, expected.scores)
+    assert 3 <= len(recorded.network.launch._recordings) <= most
 
 
 def test_the_gpus_group_norm_is_pytorchs():

@@ -149,8 +149,10 @@ class Network:
         return fine, middle, coarse, attended, geometry_tokens(self.model.geometry_encoder, coarse, self._positions)
 
     def _read(self, ids: Tensor) -> tuple[Tensor]:
+        # Left to itself, transformers masks in one way while a stage is being recorded and in another before.
+        causal = torch.ones(1, 1, ids.shape[1], ids.shape[1], dtype=torch.bool, device=self.device).tril()
         with autocast(self.device, self.dtype):
-            hidden = self.model.text_encoder.text_model(ids).last_hidden_state
+            hidden = self.model.text_encoder.text_model(ids, causal).last_hidden_state
         return (self.model.text_projection(hidden.float()),)
 
     def _self_attend(self, layer: Any, tokens: Tensor) -> Tensor:
