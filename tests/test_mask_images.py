@@ -121,6 +121,17 @@ def test_classes_in_several_places_are_no_ids(dtype, count):
     assert len(classes_of(shuffled[discs(180)].astype(dtype))) == count
 
 
+def test_a_few_class_numbers_in_a_wide_type_are_no_ids():
+    assert list(classes_of(np.int32([0, 3, 7, 15])[discs(3)])) == ["3", "7", "15"]
+
+
+def test_a_colour_picks_a_jpeg_mask_and_no_other():
+    red = saved(on(0, [255, 0, 0]), "jpeg")
+    assert list(classes_of(red, "#ff0000")) == ["#ff0000"]
+    with pytest.raises(InputError, match="Unknown label"):
+        classes_of(red, "#00ff00")
+
+
 def test_class_names_name_a_grey_mask():
     Path("class_names.txt").write_text("_background_\n" + "\n".join("abcdef"))
     Path("a.png").write_bytes(saved(discs(6).astype(np.uint8)))
@@ -139,6 +150,7 @@ STACKS = {
     "list": list(STACK),
     "list of files": [saved(plane) for plane in STACK],
     "npy": npy(STACK),
+    "taken for rgb by tifffile": tiff(STACK * np.uint8(255), photometric="rgb", planarconfig="separate"),
     "bool tiff": tiff(STACK, photometric="miniswhite"),
 }
 
@@ -168,6 +180,8 @@ READABLE = {
     "grey on white, jpeg": saved(on(255, [90]).squeeze(), "jpeg"),
     "red on white, jpeg": saved(on(255, [255, 0, 0]), "jpeg"),
     "red on white, palette": palette(~MASK, [255, 0, 0, 255, 255, 255]),
+    "red on white, tensor": on(255, [255, 0, 0]).transpose(2, 0, 1) / 255,
+    "orange, tensor": on(0, [250, 90, 20]).transpose(2, 0, 1) / 255,
     "white on grey": on(128, [255]),
     "viridis": on([0x44, 1, 0x54], [253, 231, 37]),
     "probabilities": SOFT,
@@ -200,6 +214,7 @@ TOUCHING = np.roll(MASK, -25, 0) & (np.arange(120) < 60)[:, None]
 IN_DOUBT = {
     "one bit": saved(~MASK),
     "array": 255 - GREY,
+    "tensor": (255 - GREY)[None] / 255,
     "rgb": saved(on(255, [0, 0, 0])),
     "jpeg": saved(255 - GREY, "jpeg"),
     "16 bits": saved(~MASK * np.uint16(65535)),

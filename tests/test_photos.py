@@ -186,6 +186,15 @@ def test_a_bicubic_resize_keeps_its_levels():
 def test_a_dim_photo_stays_dim():
     assert error_of(COLOUR // 4 / 255, COLOUR // 4) == 0
     assert error_of(COLOUR // 40, COLOUR // 40) == 0
+    assert error_of(COLOUR // 40 / 255, COLOUR // 40) == 0
+    assert error_of(COLOUR.astype(np.int64) // 4, COLOUR // 4) == 0
+
+
+@given(st.floats(-6, 9))
+def test_floats_of_any_range_fill_half_the_levels(exponent):
+    pixels = load_photo(GREY / 255 * 10**exponent * 1.001).pixels[..., 0]
+    assert pixels.max() >= 127
+    assert np.corrcoef(pixels.ravel(), GREY.ravel())[0, 1] > 0.999
 
 
 @pytest.mark.parametrize("marker", [np.nan, -9999, -32768, -3.4e38, 65535, 3.4e38, np.inf])

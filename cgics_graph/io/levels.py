@@ -8,6 +8,8 @@ from cgics_graph.masks import Mask, Pixels
 Range = tuple[float, float]
 
 MIN_USE = 1 / 8  # a photo that fills less of a range looks black in it
+FAIR_USE = 1 / 2  # and one that fills less than this looks dim
+MAX_SPECK_SHARE = 0.03
 OVERSHOOT = 0.25  # how far past its range a bicubic resize can throw a float
 MAX_OVERSHOT = 0.05  # the share of the values that it throws there
 MAX_LOW_MARKER = -99  # low no-data markers are numbers such as -9999 and -32768
@@ -42,8 +44,12 @@ def eight_bit(values: np.ndarray, shown: Mask | None = None) -> Pixels:
 
 def _display_range(values: np.ndarray, valid: Mask) -> Range:
     """0 to 1, 255 or 65535 where the photo fits and uses such a range; otherwise the range that it uses."""
+    used = _extremes(values, valid)
+    is_float = values.dtype.kind == "f"
+    if is_float and used[0] >= 0 and used[1] <= 1 and _is_bytes_over_255(values, valid):
+        return 0, 1  # an 8-bit photo that was divided by 255
+
     usual = valid.copy()
-    used = _extremes(values, usual)
     for limits_of in (_without_low_marker, _without_high_marker, _without_specks, _without_glints):
         limits = limits_of(values, usual, used)
         if limits is not None:
@@ -51,15 +57,28 @@ def _display_range(values: np.ndarray, valid: Mask) -> Range:
             used = _extremes(values, usual)
 
     low, high = used
-    if values.dtype.kind == "f":
+    sample = _sample(values, usual)
+    # Whole numbers in a wide type were cast from 8 bits, so a dim photo is truly dim. Sensors write 16 bits.
+    was_cast = values.dtype.itemsize > 2 and is_whole(sample)
+    least_use = MIN_USE if was_cast else FAIR_USE
+    if is_float:
         for top in (1, 255):
-            if high >= top * MIN_USE and _nearly_fits(_sample(values, usual), used, top):
+            if high >= top * least_use and _nearly_fits(sample, used, top):
                 return 0, top
-    elif low >= 0 and 255 * MIN_USE <= high <= 255:
+    elif low >= 0 and 255 * least_use <= high <= 255:
         return 0, 255
-    elif low >= 0 and high <= 65535 and high - low > 32767:
+    elif low >= 0 and high <= 65535 and high - low > 65535 * FAIR_USE:
         return 0, 65535
     return used
+
+
+def _is_bytes_over_255(values: np.ndarray, valid: Mask) -> bool:
+    levels = _sample(values, valid) * 255
+    return levels.max() > 0.5 and is_whole(levels)
+
+
+def is_whole(values: np.ndarray) -> bool:
+    return bool(np.abs(values - np.rint(values)).max() < 1e-3)
 
 
 def _nearly_fits(sample: np.ndarray, used: Range, top: int) -> bool:
@@ -101,7 +120,9 @@ def _without_specks(values: np.ndarray, usual: Mask, used: Range) -> Range | Non
     low, high = _widened(rest, 1)
     if low == high or (low <= used[0] and used[1] <= high):
         return None
-    return _widened(rest, MARGIN)
+    limits = _widened(rest, MARGIN)
+    are_few = np.mean(~_within(_sample(values, usual), limits)) <= MAX_SPECK_SHARE  # many are a drawing's thin lines
+    return limits if are_few else None
 
 
 def _without_glints(values: np.ndarray, usual: Mask, used: Range) -> Range | None:

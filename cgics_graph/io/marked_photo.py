@@ -1,6 +1,7 @@
 """One reference, read: its photo, and everything that is marked on it."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from cgics_graph.io.annotations.shapes import DEFAULT_LABEL, MIN_DRAWN_BOX, Anno
 from cgics_graph.io.decoding import describe
 from cgics_graph.io.images import Photo
 from cgics_graph.io.markings import passed_over, read_annotation, upright_parts
+from cgics_graph.io.mask_repair import NOISE
 from cgics_graph.io.regions import painted, pieces, placed, reduced
 from cgics_graph.masks import Box, Point, Region, drawn_boxes, resize_mask
 
@@ -18,9 +20,12 @@ MAX_MARKS = 1000  # boxes and points in one reference; the segmenter is asked ab
 MAX_OVERHANG = 1.05  # a box that was dragged past the photo's edge ends within this
 ANY_CLASS = frozenset({DEFAULT_LABEL, "65535", *map(str, range(240, 256))})
 """White masks, boxes and points say nothing about which class they mark."""
+_COLOUR = re.compile("#[0-9a-fA-F]{6}")
 
 
 class MarkedPhoto:
+    """Checks a reference's marks against its photo. They are drawn only for the classes that are asked for."""
+
     def __init__(self, reference: Mapping[str, Any], photo: Photo) -> None:
         self.reference = reference
         self.photo = photo
@@ -67,13 +72,14 @@ class MarkedPhoto:
         """The marked class that `label` picks, or the plain mask that it can give a name to."""
         if found := self.found.find(label):
             return found
-        if self.plain and (self.labels[0] in ANY_CLASS or self.is_free_name(label)):
-            return self.labels[0]
+        value = self.labels[0]
+        if self.plain and (value in ANY_CLASS or self.is_free_name(label) or _same_colour(value, label)):
+            return value
         return None
 
     def is_free_name(self, label: str) -> bool:
         """A number, a colour or a name from the mask's palette asks for another value than the mask has."""
-        return not label.isdigit() and not label.startswith("#") and fold(label) not in self.found.foreign_names
+        return not label.isdigit() and not _COLOUR.fullmatch(label) and fold(label) not in self.found.foreign_names
 
     def marks(self, label: str) -> dict[str, Any]:
         """The fields of an `Example` for one of the marked classes."""
@@ -109,7 +115,7 @@ class MarkedPhoto:
     def _objects(
         self, parts: list[tuple[Kind, Region]], full: np.ndarray, mask: np.ndarray
     ) -> list[tuple[Kind, Region]]:
-        """The parts as single objects. None, if the reference does not tell its objects apart."""
+        """The parts as single objects. Empty if the reference does not tell its objects apart."""
         if any(kind != "area" for kind, _ in parts):
             apart = [part for part in parts if part[0] != "area"]
             crowded = [piece for kind, region in parts if kind == "area" for piece in pieces(region)]
@@ -119,6 +125,13 @@ class MarkedPhoto:
         if parts and drawn_boxes(full, min_side):
             return [("box", piece) for piece in pieces(Region.of(full))]
         return []
+
+
+def _same_colour(one: str, other: str) -> bool:
+    """Compression moves the colour that a mask was painted in."""
+    if not (_COLOUR.fullmatch(one) and _COLOUR.fullmatch(other)):
+        return False
+    return all(abs(a - b) <= NOISE for a, b in zip(bytes.fromhex(one[1:]), bytes.fromhex(other[1:]), strict=True))
 
 
 def _rows(given: Any, width: int) -> list[list[float]] | None:

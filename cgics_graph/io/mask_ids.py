@@ -12,7 +12,7 @@ MIN_MAIN_PIECE = 0.8  # an object has this share of its pixels in one piece
 MIN_OBJECT_SHARE = 0.75  # of the values; the others may be objects that something has cut in two
 MAX_SIZE_RATIO = 3  # to the median, among objects that are alike
 # The fewest values that are taken for ids with nothing else to say so:
-MIN_DEEP = 3  # in 16 or 32 bits
+MIN_DEEP = 3  # in 16 or 32 bits, and counted or too large for 8
 MIN_COUNTED = 5  # alike in size, and counted 1, 2, 3 and so on
 MIN_ALIKE = 8  # alike in size
 MIN_ANY = 20
@@ -48,7 +48,7 @@ def id_verdict(numbers: np.ndarray, values: list[int], background: int, deep: bo
     fewest = MIN_ANY
     if alike:
         fewest = MIN_COUNTED if is_counted else MIN_ALIKE
-    if deep:
+    if deep and (is_counted or count >= MIN_ALIKE or values[-1] > 255):
         fewest = MIN_DEEP
     return "yes" if count >= fewest else "maybe"
 

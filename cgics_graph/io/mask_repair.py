@@ -18,6 +18,7 @@ MAX_STRAY_SHARE = 0.2  # of the pixels, that may lie far from every colour of th
 MAX_COPY_ERROR = 16  # how far a JPEG copy of a photo typically is from it
 MIN_CUT_SHARE = 0.02  # of the frame, that a cut-out leaves blank
 _SAMPLE = 10_000
+_SAMPLE_SIDE = 512
 _LOOKS_LIKE_A_PHOTO = "it looks like a photo, not a mask. Are the two swapped?"
 
 
@@ -85,30 +86,38 @@ def cut_out(pixels: Pixels, photo: Photo, lossy: bool) -> Mask | None:
     channels = np.atleast_3d(pixels)
     if channels.shape[:2] == photo.size_hw:
         original = photo.full_pixels()
-        for blank in (0, 255):
-            if (kept := _copied(channels, original, blank)) is not None:
-                return kept
+        step = max(photo.size_hw) // _SAMPLE_SIDE + 1
+        for blank in (np.array([0]), np.array([255])):
+            if _is_copy(channels[::step, ::step], original[::step, ::step], blank):
+                return _copied(channels, original, blank)
     return None if lossy else _textured_on_black(pixels)
 
 
-def _copied(channels: np.ndarray, original: Pixels, blank: int) -> Mask | None:
-    """Where the picture copies the photo, if it is blank everywhere else."""
+def _telling(original: Pixels, blank: np.ndarray) -> Mask:
+    """Where the photo itself is nearly the blank colour, a cut-out says nothing either way."""
+    return _distance(original, blank) > NOISE // 2
+
+
+def _is_copy(channels: np.ndarray, original: Pixels, blank: np.ndarray) -> bool:
+    """Whether the picture copies a part of the photo, and is blank everywhere else."""
+    telling = _telling(original, blank)
+    from_blank = _distance(channels, blank)[telling]
+    from_photo = _distance(channels, original)[telling]
+    kept = from_photo < from_blank
+    if not kept.any() or np.count_nonzero(~kept) < MIN_CUT_SHARE * telling.size:
+        return False
+    return bool(np.median(from_photo[kept]) <= MAX_COPY_ERROR and np.quantile(from_blank[~kept], 0.75) <= MAX_CALM_STEP)
+
+
+def _copied(channels: np.ndarray, original: Pixels, blank: np.ndarray) -> Mask:
     from scipy.ndimage import binary_fill_holes
 
-    blank_colour = np.full(1, blank)
-    from_blank = _distance(channels, blank_colour)
+    telling = _telling(original, blank)
     from_photo = _distance(channels, original)
-    kept = from_photo < from_blank
-    # Where the photo itself is nearly the blank colour, the picture says nothing either way.
-    telling = _distance(original, blank_colour) > NOISE // 2
-    if not (kept & telling).any() or np.mean(~kept & telling) < MIN_CUT_SHARE:
-        return None
-    is_copy = np.median(from_photo[kept & telling]) <= MAX_COPY_ERROR
-    is_blank = np.quantile(from_blank[~kept & telling], 0.75) <= MAX_CALM_STEP
-    if not (is_copy and is_blank):
-        return None
-    exact = not from_photo[kept & telling].any()
-    kept = kept if exact else kept & telling
+    kept = from_photo < _distance(channels, blank)
+    is_exact = not from_photo[kept & telling].any()
+    if not is_exact:
+        kept &= telling
     return kept | (binary_fill_holes(kept) & ~telling)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from cgics_graph.io.decoding import opened, pages_of
+from cgics_graph.io.levels import is_whole
 from cgics_graph.io.rasters import Page, Raster, check_size
 
 
@@ -23,8 +24,8 @@ def layers_of(source: Any, size_hw: tuple[int, int]) -> tuple[list[Page], bool]:
     if len(pages) > 1:
         return pages, from_file
     raster = pages[0]()
-    if isinstance(raster.content, np.ndarray) and raster.content.shape[2] > 4:
-        return _planes(raster.content, size_hw), from_file
+    if isinstance(raster.content, np.ndarray) and (raster.planar or raster.content.shape[2] > 4):
+        return _planes(np.moveaxis(raster.content, 2, 0), size_hw), from_file
     return [lambda: raster], from_file
 
 
@@ -66,9 +67,12 @@ def _is_picture(planes: np.ndarray, planes_last: bool) -> bool:
         return False
     if planes_last:
         return len(planes) != 2 or planes.dtype == np.uint8
+    if len(planes) < 3 or planes.min() < 0:
+        return False
     is_binary = ((planes == 0) | (planes == planes.max())).all()
-    is_rgba = len(planes) == 4 and bool(planes[3].all())
-    return is_rgba or (len(planes) == 3 and planes.min() >= 0 and planes.max() > 1 and not is_binary)
+    has_full_plane = planes.all(axis=(1, 2)).any()  # as a picture has if it is opaque or on white
+    is_from_bytes = planes.max() > 1 or is_whole(planes * 255.0)  # unlike probabilities
+    return bool(is_from_bytes and (has_full_plane or (len(planes) == 3 and not is_binary)))
 
 
 def _is_one_hot(planes: np.ndarray) -> bool:

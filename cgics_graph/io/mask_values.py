@@ -6,6 +6,7 @@ import numpy as np
 from PIL import Image
 
 from cgics_graph.io.images import Photo
+from cgics_graph.io.levels import is_whole
 from cgics_graph.io.mask_ids import are_objects, distinct, flat_areas
 from cgics_graph.io.mask_repair import MANY_VALUES, NOISE, cut_out, pack, snap
 from cgics_graph.io.rasters import Raster, turn_array, turn_upright
@@ -20,7 +21,7 @@ class Values:
     numbers: np.ndarray
     coloured: bool = False
     certain: bool = False
-    """Whether zero must be the background: the mask was a bool or float array, or had transparency."""
+    """Whether zero must be the background: the mask was a bool array or logits, or had transparency."""
     deep: bool = False
     """Whether it was stored in 16 or 32 bits, as object ids are and classes seldom."""
 
@@ -40,7 +41,7 @@ def mask_values(raster: Raster, photo: Photo, from_file: bool) -> Values:
     if array.dtype == bool:
         array = array * np.uint8(255)
 
-    certain = array.dtype.kind == "f"
+    certain = False
     if array.shape[2] in (2, 4):
         opaque = array[..., -1] > array[..., -1].max() / 2
         array = array[..., :-1]
@@ -49,7 +50,10 @@ def mask_values(raster: Raster, photo: Photo, from_file: bool) -> Values:
                 return _binary(opaque)
             array = array * opaque[..., None]
             certain = True
-    if all(np.array_equal(array[..., 0], array[..., band], equal_nan=certain) for band in range(1, array.shape[2])):
+    if all(
+        np.array_equal(array[..., 0], array[..., band], equal_nan=array.dtype.kind == "f")
+        for band in range(1, array.shape[2])
+    ):
         return _grey(array[..., 0], photo, raster.lossy, certain)
     return _cleaned(_colour_bytes(array), photo, raster.lossy, certain)
 
@@ -73,11 +77,11 @@ def _grey(plane: np.ndarray, photo: Photo, lossy: bool, certain: bool) -> Values
     deep = plane.dtype.kind != "f" and plane.dtype.itemsize in (2, 4)
     if plane.dtype.kind == "f":
         plane = np.nan_to_num(plane)
-        if plane.min() <= -0.5 and not _is_whole(plane):
+        if plane.min() <= -0.5 and not is_whole(plane):
             return _binary(plane > 0)  # logits
         if plane.max() < 2:
             plane = plane * 255
-        if not _is_whole(plane):
+        if not is_whole(plane):
             return _soft(plane, 255 if plane.max() < 2 * 255 else plane.max(), photo, certain)
         plane = np.rint(plane)
     numbers = plane.clip(0, 2**31 - 1).astype(np.int32) if plane.dtype.itemsize > 2 else plane.astype(np.int32).clip(0)
@@ -85,10 +89,6 @@ def _grey(plane: np.ndarray, photo: Photo, lossy: bool, certain: bool) -> Values
     if _is_blurred(numbers, present, lossy):
         return _soft(numbers, max(255, present[-1]), photo, certain)
     return Values(numbers, certain=certain, deep=deep)
-
-
-def _is_whole(plane: np.ndarray) -> bool:
-    return bool(np.abs(plane - np.rint(plane)).max() < 1e-3)
 
 
 def _soft(plane: np.ndarray, top: float, photo: Photo, certain: bool) -> Values:

@@ -40,6 +40,8 @@ class Raster:
     lossy: bool = False
     has_alpha: bool = False
     """Whether the last band of the numbers is known to be transparency."""
+    planar: bool = False
+    """Whether the bands were saved as an array's first axis, where a stack of masks has its objects."""
     no_data: float | None = None
     """The value that the file says marks a missing pixel."""
 

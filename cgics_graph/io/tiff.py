@@ -12,6 +12,7 @@ import tifffile
 from cgics_graph.io.rasters import Page, Raster, array_pages, check_size, known_orientation
 
 MAX_BYTES = 2**31  # of one page with all of its bands, decoded
+MAX_PLANES = 100_000
 MAX_MISTAKEN_BANDS = 32
 _PREVIEWS = ("Thumbnail", "Label", "Macro")  # what slide scanners store beside the slide
 _PLAIN = (tifffile.PHOTOMETRIC.MINISBLACK, tifffile.PHOTOMETRIC.MINISWHITE, tifffile.PHOTOMETRIC.RGB)
@@ -45,6 +46,9 @@ def _series_pages(series: Any, planes_are_bands: bool, by_pillow: Callable[[int]
     if _is_array_of_bands(series):
         _check_bytes(series.nbytes)
         return [lambda: array_pages(series.asarray())[0]()]
+
+    if math.prod(sizes) > MAX_PLANES:
+        raise ValueError(f"it has {math.prod(sizes):,} planes; the limit is {MAX_PLANES:,}")
 
     # One row a page, holding the numbers of the planes that are its bands.
     planes = np.arange(math.prod(sizes)).reshape(sizes)
@@ -97,6 +101,7 @@ def _raster(series: Any, numbers: Sequence[int], plane_count: int) -> Raster:
         values,
         orientation=known_orientation(first.tags.valueof("Orientation")),
         lossy=first.compression in _JPEG,
+        planar=series.kind == "shaped" and series.axes == "SYX",
         no_data=None if no_data is None else float(first.nodata),
     )
 
