@@ -149,10 +149,10 @@ def fit_within(size_hw: tuple[int, ...], side: int) -> tuple[int, int]:
     return max(1, round(height * scale)), max(1, round(width * scale))
 
 
-def component_boxes(mask: Mask, size: int = 512, merge: int = 5, min_area: int = 25) -> list[Box]:
+def component_boxes(mask: Mask, size: int = 512, merge: int = 10, min_area: int = 25) -> list[Box]:
     """Boxes of the mask's pieces, largest first, measured at `size` x `size`.
 
-    Pieces within `merge` pixels are one. Specks under `min_area` are dropped unless nothing else is left.
+    Gaps of up to `merge` pixels close. Specks under `min_area` are dropped unless nothing else is left.
     """
     small = resize_mask(mask, (size, size))
     grown = cv2.dilate(small.view(np.uint8), np.ones((merge + 1, merge + 1), np.uint8))

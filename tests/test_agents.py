@@ -72,7 +72,7 @@ def test_the_mcp_server_with_the_official_client(tmp_path, server, tiny_sam3):
 NO_EXAMPLE = {"reference_image": None, "reference_mask": None}
 TWO_CLASSES = [
     {"image": "ref.png", "mask": "mask.png", "label": "dog", "points": []},
-    {"image": "ref.png", "box": [70, 10, 90, 30], "label": "bone"},
+    {"image": "ref.png", "box": [[70, 10, 90, 30], [100, 60, 120, 90]], "label": "bone"},
 ]
 
 
@@ -80,6 +80,7 @@ def test_the_tool_takes_several_references_boxes_and_classes():
     toy_files()
     message = call(**NO_EXAMPLE, references=TWO_CLASSES)
     assert list(message.artifact["classes"]) == ["dog", "bone"]
+    assert len(message.artifact["classes"]["bone"]["trace"].references[0].boxes) == 2
     assert message.content.startswith('Class "dog": Found "dog"')
     assert '\nClass "bone": ' in message.content
     assert list(call(**NO_EXAMPLE, references=TWO_CLASSES, label=["bone"]).artifact["classes"]) == ["bone"]

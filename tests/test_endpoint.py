@@ -377,5 +377,7 @@ def test_any_secret_is_hidden_wherever_an_error_quotes_it(secret, before, after)
         "<|im_end|>",
     ],
 )
-def test_refusals_and_junk_hold_no_concept(junk):
+def test_refusals_and_junk_hold_no_concept_and_degrade_the_answer(server, junk):
+    server.behave = lambda body: says(junk)
     assert parse_concepts(junk) == []
+    assert invoke(server)["degraded"]

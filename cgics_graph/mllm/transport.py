@@ -51,6 +51,7 @@ def _without_secrets(record: logging.LogRecord) -> bool:
     if secrets := _being_sent.get():
         record.msg = brief(record.getMessage(), secrets)
         record.args = ()
+        record.exc_info = None  # its message quotes the URL
     return True
 
 
