@@ -6,6 +6,7 @@ Models are scripted. Prints JSON, in seconds.
 import asyncio
 import json
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -24,8 +25,10 @@ from skimage import data
 from cgics_graph import Settings, build_graph, to_json
 from cgics_graph.agents.mcp import mcp_server
 from cgics_graph.batch.export import FORMATS, export
+from cgics_graph.batch.folder import ResultFolder
 from cgics_graph.batch.job import label_photos
-from cgics_graph.batch.labelling import Labeller
+from cgics_graph.batch.labelling import Labeller, objects_of
+from cgics_graph.batch.pictures import drawn
 from cgics_graph.batch.review import write_review
 from cgics_graph.io.images import load_photo
 from cgics_graph.io.references import load_examples
@@ -117,10 +120,10 @@ def readers_and_exporters(size: str, size_wh: tuple[int, int], pieces: int) -> N
     photo = timed(f"read a JPEG photo, {size}", load_photo, "photo.jpg")
     for file in ("mask.png", "mask.jpg", "coco.json", "labelme.json", "yolo.txt", "cvat.xml"):
         timed(f"read {file}, {name}", load_examples, [{"image": photo, "mask": file}])
-    results = timed(f"job on one photo, {name}", job, "mask.jpg", name).results
+    timed(f"job on one photo, {name}", job, "mask.jpg", name)
     for kind in FORMATS:
-        Path(name, "export/.written.json").unlink(missing_ok=True)
-        timed(f"export {kind}, {name}", export, Path(name), ["target"], results, [kind])
+        shutil.rmtree(Path(name, "export"), ignore_errors=True)
+        timed(f"export {kind}, {name}", export, ResultFolder(Path(name)), [kind])
 
 
 def mcp_call() -> None:
@@ -136,22 +139,21 @@ def mcp_call() -> None:
 
 
 def bookkeeping(count: int) -> None:
-    """Reading, writing and resuming alone: every photo gets the same ready-made outputs."""
+    """Reading, writing and resuming alone: every photo gets the same ready-made object."""
     photos, out, photo = f"photos-{count}", f"out-{count}", Path("a.png").read_bytes()
     Path(photos).mkdir()
     for i in range(count):
         Path(photos, f"{i}.png").write_bytes(photo)
 
-    def label(self: Any, blank: Any, data: bytes) -> Any:
-        paths = {kind: f"{kind}s/{blank.name}" for kind in ("mask", "overlay", "instances")}
-        return blank.model_copy(update={"status": "ok", **paths}), dict.fromkeys(
-            [*paths.values(), f"traces/{blank.name}"], b"x" * 2000
-        )
+    objects = objects_of(GRAPH.invoke(toy_input()))
 
-    with patch.object(Labeller, "label", label):
+    def label_many(self: Any, tasks: Any) -> Any:
+        return [drawn(blank.changed(size_hw=objects[0].size_hw), objects, ["target"], None) for blank, _ in tasks]
+
+    with patch.object(Labeller, "label_many", label_many):
         timed(f"job bookkeeping, {count} photos", job, photos, out)
-        results = timed(f"resume, {count} photos", job, photos, out).results
-    timed(f"review page, {count} photos", write_review, Path(out), ["target"], results)
+        timed(f"resume, {count} photos", job, photos, out)
+    timed(f"review page, {count} photos", write_review, ResultFolder(Path(out)))
 
 
 if __name__ == "__main__":

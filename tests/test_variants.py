@@ -1,6 +1,7 @@
 """Replacing and inserting nodes, in code and in cgics.toml."""
 
 import asyncio
+import json
 import pickle
 import subprocess
 import sys
@@ -11,7 +12,7 @@ import numpy as np
 import pytest
 from langchain_core.language_models import FakeListChatModel
 
-from cgics_graph import Settings, build_graph, fit
+from cgics_graph import Settings, Trace, build_graph, fit
 from cgics_graph.errors import RunError, SettingsError
 from cgics_graph.method.records import Ask
 from cgics_graph.models.info import ModelInfo
@@ -21,7 +22,7 @@ from cgics_graph.runtime.provenance import changes, made_with
 from cgics_graph.runtime.variants import OPEN_NODES
 from cgics_graph.testing import ScriptedProposer, toy_input
 from cgics_graph.tracing.replay import replay
-from tests.helpers import dog_graph, dog_segmenter
+from tests.helpers import dog_graph, dog_segmenter, toy_files, toy_photos
 
 MY_PACKAGE = """
 from cgics_graph.nodes.prune import prune
@@ -328,3 +329,31 @@ def test_a_variant_an_edit_to_it_the_recipe_and_the_bands_count_in_provenance(de
     assert "graph.nodes" in changes({}, made), "a folder from before variants was made without one"
     Path("lib/my_package.py").write_text(MY_PACKAGE.replace("& False", "| True"))
     assert changes(made, made_with(Settings(), info)) == ["source of my_package:veto"]
+
+
+def vetoed(folder):
+    """For each query's trace in a folder, whether the user's node emptied its mask."""
+    traces = [Trace.load(path) for path in Path(folder).rglob("traces/**/*.json")]
+    return [(trace.outcome.drawn_area, trace.outcome.area) == (1000, 0) for trace in traces if trace.outcome]
+
+
+@pytest.mark.parametrize("options", [[], ["--workers", 1]], ids=["in process", "on a cluster"])
+def test_a_declared_variant_holds_in_a_folder_job(declared, cgics, options):
+    toy_files()
+    toy_photos("photos/a.png", "photos/b.png")
+    command = ["segment", "photos", "--ref", "ref.png", "mask.png", "--out", "out"]
+    status, text = cgics(*command, *options)
+    assert status == 0, text
+    assert vetoed("out") == [True, True]
+    status, text = cgics(*command, "--set", "graph.after={}")
+    assert status == 2
+    assert "graph.after" in text
+
+
+def test_a_declared_variant_holds_in_an_evaluation(declared, cgics):
+    toy_files()
+    files = {"reference_image": "ref.png", "reference_mask": "mask.png", "query_image": "ref.png"}
+    Path("episodes.jsonl").write_text(json.dumps({"id": "1", "category": "dog", "query_mask": "mask.png", **files}))
+    status, text = cgics("eval", "episodes.jsonl", "--out", "out")
+    assert status == 0, text
+    assert vetoed("out") == [True]

@@ -84,14 +84,6 @@ class Source:
             return {"profile": self.profile, "label": self.labels, **extras}
         return {"references": [example for examples in self.targets.values() for example in examples], **extras}
 
-    def inputs(self, profile: Profile | None) -> dict[str, dict[str, Any]]:
-        """The graph's input for each class: from the references, or from the profile given or fitted."""
-        extras = {"concepts": self.concepts, "counterexamples": self.counterexamples}
-        if profile is None:
-            return {label: {"references": examples, **extras} for label, examples in self.targets.items()}
-        extras = extras if self.profile else {}  # a fitted profile has them already
-        return {label: {"profile": profile, "label": label, **extras} for label in self.targets}
-
     def _all_counterexamples(self) -> list[Photo]:
         return self.counterexamples + (self.profile.counter_photos() if self.profile else [])
 
