@@ -185,15 +185,16 @@ def test_a_bicubic_resize_keeps_its_levels():
 
 def test_a_dim_photo_stays_dim():
     assert error_of(COLOUR // 4 / 255, COLOUR // 4) == 0
+    assert error_of(COLOUR / 255 * 0.3, COLOUR * 0.3) < 0.5
     assert error_of(COLOUR // 40, COLOUR // 40) == 0
     assert error_of(COLOUR // 40 / 255, COLOUR // 40) == 0
     assert error_of(COLOUR.astype(np.int64) // 4, COLOUR // 4) == 0
 
 
 @given(st.floats(-6, 9))
-def test_floats_of_any_range_fill_half_the_levels(exponent):
+def test_floats_of_any_range_are_never_black(exponent):
     pixels = load_photo(GREY / 255 * 10**exponent * 1.001).pixels[..., 0]
-    assert pixels.max() >= 127
+    assert pixels.max() >= 31
     assert np.corrcoef(pixels.ravel(), GREY.ravel())[0, 1] > 0.999
 
 

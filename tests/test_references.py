@@ -10,6 +10,7 @@ from PIL import Image
 from pydantic import TypeAdapter
 
 from cgics_graph import Profile, build_graph
+from cgics_graph import Profile
 from cgics_graph.cli.options import ReferenceOptions
 from cgics_graph.errors import InputError
 from cgics_graph.io import images
@@ -138,3 +139,34 @@ def test_marks_on_the_command_line(text, marks):
     assert {key: value for key, value in reference.items() if value} == {"image": "a.jpg", **marks}
 
 
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--ref", "ref.png", "1,2,3"], "not a file, a box"),
+        (["--ref", "ref.png", "mask.png", "--exclude", "query.png", "1,2,3,4"], "not the photo of any --ref"),
+        ([], "at least one reference"),
+    ],
+)
+def test_mistakes_on_the_command_line(cgics, arguments, message):
+    toy_files()
+    status, said = cgics("fit", "--out", "p.json", *arguments)
+    assert status == 2
+    assert message in said
+
+
+def test_fit_takes_a_label_for_each_box_and_a_declared_segmenter(cgics):
+    toy_files()
+    Path("cgics.toml").write_text(
+        '[graph]\nsegmenter = "tests.test_outlining:Bright"\nproposer = "cgics_graph.testing:ScriptedProposer"'
+    )
+    marks = "--ref ref.png date=0,0,90,90 --ref ./ref.png fig=100,5,120,30 --exclude ref.png 1,1,9,9 --complete"
+    status, said = cgics("fit", "--out", "p.json", *marks.split())
+    assert status == 0, said
+    profile = Profile.load("p.json")
+    (date,) = profile.examples(profile.target("date"))
+    assert profile.labels == ["date", "fig"]
+    assert date.mask.sum() == 1000
+    assert date.exclude == ((1 / 128, 1 / 96, 9 / 128, 9 / 96),)
+    assert date.complete

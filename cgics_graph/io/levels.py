@@ -62,8 +62,9 @@ def _display_range(values: np.ndarray, valid: Mask) -> Range:
     was_cast = values.dtype.itemsize > 2 and is_whole(sample)
     least_use = MIN_USE if was_cast else FAIR_USE
     if is_float:
-        for top in (1, 255):
-            if high >= top * least_use and _nearly_fits(sample, used, top):
+        # A dim tensor that was resized is no longer whole, but 0 to 1 is its range all the same.
+        for top, use in ((1, MIN_USE), (255, least_use)):
+            if high >= top * use and _nearly_fits(sample, used, top):
                 return 0, top
     elif low >= 0 and 255 * least_use <= high <= 255:
         return 0, 255

@@ -86,7 +86,7 @@ def _shapes(task: Task) -> list[dict[str, Any]]:
 
 def _add(found: Annotation, shape: Mapping[str, Any]) -> None:
     names = [value[0] for key, value in shape.items() if key.endswith("labels") and value]
-    label = str(names[0]) if names else DEFAULT_LABEL
+    label = str(names[0]).strip() if names else DEFAULT_LABEL
     if not names:
         found.unnamed.add(label)
     per_cent = np.array(found.size_hw[::-1]) / 100
@@ -94,12 +94,12 @@ def _add(found: Annotation, shape: Mapping[str, Any]) -> None:
     if "rle" in shape:
         found.add(label, lambda: _brush(shape["rle"], found.size_hw), "area")
     elif "points" in shape:
-        found.add_polygon(label, np.reshape(shape["points"], (-1, 2)) * per_cent)
+        found.add_polygon(label, np.array(shape["points"], float).reshape(-1, 2) * per_cent)
     elif "radiusX" in shape:
-        centre, radii = np.array([[shape["x"], shape["y"]], [shape["radiusX"], shape["radiusY"]]]) * per_cent
+        centre, radii = np.array([[shape["x"], shape["y"]], [shape["radiusX"], shape["radiusY"]]], float) * per_cent
         found.add_polygon(label, rotated(ellipse(centre, radii), turn))
     elif "height" in shape:
-        corner, extent = np.array([[shape["x"], shape["y"]], [shape["width"], shape["height"]]]) * per_cent
+        corner, extent = np.array([[shape["x"], shape["y"]], [shape["width"], shape["height"]]], float) * per_cent
         corners = rotated(corners_of(*corner, *(corner + extent)), turn, about=corner)
         found.add_polygons(label, [corners], "object" if turn else "box")
     else:
