@@ -1,0 +1,1 @@
+"""`cgics ui`: a local web application over a result folder. The records and the job are `batch`'s."""

@@ -1,0 +1,1 @@
+"""The page's requests. Each turns JSON into one call on `batch` or the workspace, and the outcome into JSON."""

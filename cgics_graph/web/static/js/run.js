@@ -1,0 +1,101 @@
+// The Run step: a preview, then the folder, with the concepts that were found and the results as they come.
+
+import { address, get, post } from "./api.js";
+import { byId, counted, figure, fill, fillIfChanged, h, icon, iconButton, swatch } from "./dom.js";
+import { showJob, startJob } from "./job.js";
+import { goTo } from "./opening.js";
+import { classColour, on, refreshStatus, store } from "./store.js";
+import { stateBadge, thumbnail } from "./thumbnails.js";
+
+let cards = new Map();
+
+async function setConcepts(label, phrases) {
+  await post("concepts", { label, phrases });
+  await refreshStatus();
+}
+
+function conceptEditor({ label, concepts: phrases, edited, searched }) {
+  const drop = (phrase) => setConcepts(label, phrases.filter((other) => other !== phrase));
+  const chip = (phrase) => h("span.chip", {}, phrase, iconButton("close", `Remove ${phrase}`, () => drop(phrase)));
+  const input = h("input", { type: "text", placeholder: "Add a concept", ariaLabel: `Add a concept for ${label}` });
+  const onsubmit = (event) => {
+    event.preventDefault();
+    if (input.value.trim()) setConcepts(label, [...phrases, input.value.trim()]);
+  };
+  const trace = { href: address("trace", { label }), target: "_blank", title: "Open the trace of the search" };
+  const absent = searched || edited ? "No concept: it is found by likeness to your marks." : "The first run searches for these.";
+  return h(
+    "div.concepts",
+    {},
+    h("div.row", {},
+      swatch(classColour(label)),
+      h("strong.name", {}, label),
+      edited && h("button.plain.small", { onclick: () => setConcepts(label, null), title: "Leave it to the search" }, "Reset"),
+      searched && h("a.trace", trace, "Trace", icon("external")),
+    ),
+    phrases.length ? h("div.chips", {}, phrases.map(chip)) : h("p.soft", {}, absent),
+    h("form", { onsubmit }, input),
+  );
+}
+
+function actions({ ready, results, waiting, stale }) {
+  const button = (primary, text, onclick, symbol) => h(primary ? "button.primary" : "button", { onclick }, symbol && icon(symbol), text);
+  if (!ready) {
+    return [h("p.soft", {}, "Outline an object or two first, so that the model knows what to find."), button(true, "Go to Mark", () => goTo("mark"))];
+  }
+  if (!waiting) return [h("p.soft", {}, "Every photo has a result."), button(true, "Review the results", () => goTo("review"))];
+
+  // The whole folder is offered first only once there are results to judge the marks by.
+  const previewed = results > 0;
+  const advice = previewed
+    ? "If the results look right, run the rest. If not, mark more objects or change the concepts."
+    : "Try your marks on a few photos before you run them all.";
+  return [
+    h("p.soft", {}, advice),
+    stale > 0 && h("p.warning", {}, `${counted(stale, "unreviewed result")} from before the last change will run again.`),
+    button(!previewed, "Preview on a few photos", () => startJob("preview"), "eye"),
+    button(previewed, `Run ${counted(waiting, "photo")}`, () => startJob("run"), "play"),
+  ];
+}
+
+function showControls() {
+  if (store.step !== "run") return;
+  const { counts, classes, has_references: ready, has_run: hasRun, job } = store.status;
+  const waiting = counts.pending + counts.stale + counts.error;
+  const state = { ready, waiting, stale: hasRun ? counts.stale : 0, results: counts.predicted - counts.stale };
+  byId("run-actions").hidden = job.running;
+  fillIfChanged(byId("run-actions"), state, () => actions(state));
+  showJob(byId("run-job"));
+  fillIfChanged(byId("concepts"), classes, () => classes.map(conceptEditor));
+
+  fill(
+    byId("run-figures"),
+    figure(counts.total, "photos"),
+    figure(counts.total - waiting, "done"),
+    figure(waiting - counts.error, "to run"),
+    counts.error > 0 && figure(counts.error, "failed"),
+  );
+}
+
+function card(record) {
+  const failed = record.state === "error";
+  const details = [counted(record.count, "object"), h("span.score", { title: "Score" }, record.score.toFixed(2))];
+  return h(
+    "button.result-card",
+    { title: record.error ?? record.name, onclick: () => goTo("review", record.name) },
+    thumbnail(record, { large: true }),
+    h("span.row", {}, h("span.name", {}, record.name), h("span.details", {}, failed ? stateBadge("error") : details)),
+  );
+}
+
+async function showResults() {
+  if (store.step !== "run") return;
+  const records = await get("latest");
+  const previous = cards;
+  cards = new Map(records.map((record) => [JSON.stringify(record), previous.get(JSON.stringify(record)) ?? card(record)]));
+  fill(byId("gallery"), [...cards.values()]);
+  byId("gallery-empty").hidden = records.length > 0;
+}
+
+on("step status", showControls);
+on("step records", showResults);
