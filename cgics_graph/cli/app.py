@@ -11,6 +11,7 @@ from cgics_graph.cli.options import WithPairs
 from cgics_graph.cli.results import export, review
 from cgics_graph.cli.segment import improve, segment
 from cgics_graph.cli.traces import trace_app
+from cgics_graph.cli.ui import ui
 
 app = Typer(
     help="Segment by example: show a photo with a mask, and find the same kind of thing in other photos.",
@@ -20,6 +21,7 @@ app = Typer(
     rich_markup_mode=None,
 )
 app.command()(demo)
+app.command()(ui)
 app.command(cls=WithPairs)(segment)
 app.command()(review)
 app.command()(improve)

@@ -4,12 +4,12 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from cgics_graph.batch.following import follow
 from PIL import Image
 
 from cgics_graph import Settings
 from cgics_graph.batch import references
 from cgics_graph.batch.folder import ResultFolder
+from cgics_graph.batch.following import follow
 from cgics_graph.batch.job import label_photos
 from cgics_graph.batch.records import LabelledInstance
 from cgics_graph.segmenters.base import Answer
