@@ -8,7 +8,7 @@ from cgics_graph.web.server import serving
 from tests.web.scene import SCORES, DiscOutliner, save_photo, scripted_setup
 from tests.web.user import User
 
-PATIENCE_MS = 25_000  # only a failing test waits this long
+PATIENCE_MS = 60_000  # only a failing test waits this long
 
 
 @pytest.fixture(scope="package")

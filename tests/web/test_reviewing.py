@@ -88,7 +88,7 @@ def test_objects_are_deleted_split_relabelled_redrawn_and_added(user, folder):
 
     user.click((55, 80))
     user.press("d")
-    user.click(LEFT)
+    user.drag((30, 40), (110, 120))
     user.saved(objects=2)
     user.drag((120, 120), (200, 200))
     user.saved(objects=3)
@@ -106,7 +106,7 @@ def test_a_result_leads_to_its_trace_and_a_verdict_is_only_on_what_was_shown(use
     expect(popup.value.locator("body")).to_contain_text("disc")
     popup.value.close()
 
-    user.page.route("**/api/status*", lambda route: None)
+    user.stop_polling()
     reviewing.correct(folder, "b.png", [])
     user.press("r")
     expect(user.toasts).to_contain_text("nothing was recorded")

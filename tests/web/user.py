@@ -63,6 +63,14 @@ class User:
         self.page.mouse.move(*self.on_screen(point))
         self.page.mouse.wheel(0, -100 * steps)
 
+    def stop_polling(self):
+        """As in a tab in the background, which does not hear of changes elsewhere."""
+        self.page.evaluate("""
+            async () => {
+                Object.defineProperty(document, "hidden", { value: true });
+                await (await import("/static/js/store.js")).refreshStatus();
+            }""")
+
     def saved(self, objects=None):
         if objects is not None:
             expect(self.objects).to_have_count(objects)

@@ -4,7 +4,7 @@ import "./export.js";
 import "./improve.js";
 import "./keys.js";
 import "./run.js";
-import { post } from "./api.js";
+import { ApiError, post } from "./api.js";
 import { unsaved } from "./document.js";
 import { byId, counted, fill, icon, number, toast } from "./dom.js";
 import { goTo, restorePlace } from "./opening.js";
@@ -39,7 +39,9 @@ function showFrame() {
 }
 
 // Whatever goes wrong in a handler is said on the page.
-addEventListener("unhandledrejection", ({ reason }) => {
+addEventListener("unhandledrejection", (event) => {
+  const { reason } = event;
+  if (reason instanceof ApiError) event.preventDefault(); // a refusal is no fault of this page
   if (reason.message !== store.outage) toast(reason.message ?? String(reason), { error: true });
 });
 addEventListener("error", ({ message }) => toast(message, { error: true }));

@@ -30,7 +30,7 @@ export async function decide(verdict) {
     toast(`${verdict === "accepted" ? "Accepted" : "Rejected"} ${photo.name}.`, { undo: undoVerdict });
     if (next) await openAt(next);
     else if (!isFiltered()) restart();
-    await refreshStatus();
+    refreshStatus();
   } catch (error) {
     if (error.status !== CONFLICT) throw error;
     await photo.refresh();

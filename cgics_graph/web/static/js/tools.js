@@ -169,7 +169,7 @@ export const TOOLS = {
   brush: {
     title: "Brush",
     key: "b",
-    hint: "Paint the selected object. Press Esc first to paint a new one.",
+    hint: "Paint the selected object. For a new one, press Esc and start on the background.",
     begin: (start, event) => painting(start, event.altKey || event.button === RIGHT_BUTTON),
     round: true,
   },
