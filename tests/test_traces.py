@@ -86,7 +86,7 @@ def test_each_name_is_told_why_it_won_or_lost():
         "b": 'fits the reference less well than "a"',
         "c": 'fits both the reference and the query less well than "a"',
     }
-    assert reasons({"a": (0.9, 0.01)}) == {"a": "is the best name for the reference, but the query does not match it"}
+    assert reasons({"a": (0.9, 0.01)}) == {"a": "fits the reference, but the query does not match it"}
     assert reasons({"a": (0.1, 1)}, scoring="none") == {"a": "came first, and names were not scored"}
 
 

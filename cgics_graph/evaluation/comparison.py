@@ -75,8 +75,9 @@ def compare(plan: Plan, out: Path, sides: Sequence[Side], on_progress: Progress)
         return run_plan(plan, out / SIDES[position], sides[position].settings, progress)
 
     with resumable(out / "comparison.json", Comparison(), _OUTPUTS):
-        results, reports = zip(run(0), run(1), strict=True)
-        return _write(out, sides, results, reports)
+        first, first_report = run(0)
+        second, second_report = run(1)
+        return _write(out, sides, (first, second), (first_report, second_report))
 
 
 def _write(out: Path, sides: Sequence[Side], results: Sequence[Results], reports: Sequence[Any]) -> dict[str, Any]:

@@ -7,6 +7,7 @@ class Figure(NamedTuple):
     title: str
     meaning: str
     unit: str = "%"
+    digits: int = 1
 
 
 FIGURES = {
@@ -36,9 +37,11 @@ FIGURES = {
         "How often a right answer (IoU of 50 or more, or rightly empty) is more confident than a wrong one. "
         "50 is chance.",
     ),
-    "seconds": Figure("Time", "For each episode, with loading and cache hits as they came.", " s"),
-    "requests": Figure("MLLM requests", "For each episode, to the multimodal language model that names it.", ""),
-    "tokens": Figure("Tokens", "For each episode, in and out, as the MLLM counted them.", ""),
+    "seconds": Figure("Time", "For each episode, with loading and cache hits as they came.", "\u00a0s", 2),
+    "requests": Figure(
+        "MLLM requests", "For each episode, to the multimodal language model that names the target.", ""
+    ),
+    "tokens": Figure("Tokens", "For each episode, in and out, as the MLLM counted them.", "", 0),
 }
 COSTS = ("seconds", "requests", "tokens")
 
@@ -59,15 +62,16 @@ def value_of(row: dict[str, Any], name: str) -> float | None:
     return 100 * value if name == "score_auroc" and value is not None else value
 
 
-def basis(row: dict[str, Any], name: str) -> str:
+def basis(row: dict[str, Any], name: str, short: bool = False) -> str:
     """What stands beside a figure: its interval, or the trials that it counts."""
+    of = "/" if short else " of "
     if name in row.get("intervals", {}):
         low, high = row["intervals"][name]
-        return f"{low:.1f} to {high:.1f}"
+        return f"{low:.1f}-{high:.1f}" if short else f"{low:.1f} to {high:.1f}"
     if name == "empty_on_absent":
-        return f"{row['empty_on_absent_count']} of {row['absent_targets']}"
+        return f"{row['empty_on_absent_count']}{of}{row['absent_targets']}"
     if name == "wrongly_empty":
-        return f"{row['wrongly_empty_count']} of {row['present_targets']}"
+        return f"{row['wrongly_empty_count']}{of}{row['present_targets']}"
     if name == "count_error":
-        return f"on {row['counted']}"
+        return f"of {row['counted']} counted"
     return ""

@@ -19,6 +19,7 @@ from cgics_graph.settings import Settings
 
 WORST_OF_THE_LEAD = 12
 WORST_OF_OTHERS = 4
+MOST_ABSENT = 4
 ALL = "all"
 
 
@@ -108,6 +109,11 @@ def _worst(results: Results, gallery: Gallery) -> dict[tuple[str, str], list[Cas
     for key, rows in results.conditions.items():
         imperfect = [row for row in rows if not row.score.error and row.score.iou < 1]
         imperfect.sort(key=lambda row: (row.score.iou, -row.score.score))
-        shown = imperfect[: WORST_OF_THE_LEAD if key == lead else WORST_OF_OTHERS]
+        # Every mask drawn on an absent target has an IoU of 0, and these must not crowd out all other mistakes.
+        most = WORST_OF_THE_LEAD if key == lead else WORST_OF_OTHERS
+        absent = [row for row in imperfect if row.absent]
+        present = [row for row in imperfect if not row.absent]
+        shown = absent[: max(MOST_ABSENT, most - len(present))]
+        shown += present[: most - len(shown)]
         worst[key] = [gallery.add(verdict(row), {"Answer": (row, results.out)}) for row in shown]
     return worst

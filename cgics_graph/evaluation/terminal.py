@@ -1,5 +1,6 @@
 """Reports in the terminal."""
 
+import textwrap
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -7,10 +8,11 @@ from rich.console import Group, RenderableType
 
 from cgics_graph.evaluation.figures import COSTS, FIGURES, basis, value_of
 from cgics_graph.tracing.terminal import plain, table
-from cgics_graph.tracing.wording import counted
+from cgics_graph.tracing.wording import counted, setting
 
 _COLUMNS = ("mean_iou", "miou_pooled", "miou_per_episode", "cv", "count_error", "empty_on_absent", "wrongly_empty")
 _SHOWN_WITH_BASIS = ("mean_iou", "empty_on_absent", "wrongly_empty")
+_HEADING_WIDTH = 8  # so that the figures fit a terminal of 80 columns
 _EPISODES_NAMED = 5
 
 
@@ -23,11 +25,12 @@ def report(report: dict[str, Any]) -> Group:
             [_label(row, several), *(_cell(row, name, name in _SHOWN_WITH_BASIS) for name in names)] for row in rows
         ]
         title = f"{protocol}, on {report['segmenter']['backend']} (all in %, with 95% intervals)"
-        lines.append(table(title, ["", *(FIGURES[name].title for name in names)], cells))
+        headings = [textwrap.fill(FIGURES[name].title, _HEADING_WIDTH) for name in names]
+        lines.append(table(title, ["", *headings], cells))
         for row in rows:
             about = f"{row['condition']}: " if several else ""
-            if row["source"] == "all" and len(report["sources"]) > 1 and "mean_of_sources" in row and not several:
-                lines.append(plain(f"Mean of the sources' IoU: {_cell(row, 'mean_of_sources', True)}"))
+            if row["source"] == "all" and len(report["sources"]) > 1 and "mean_of_sources" in row:
+                lines.append(plain(f"{about}Mean of the sources' IoU: {_cell(row, 'mean_of_sources', True)}"))
             if row["published"]:
                 theirs = ", ".join(f"{name} {value}" for name, value in row["published"].items())
                 lines.append(plain(f"{about}Beside the paper's: {theirs}", "dim"))
@@ -53,7 +56,7 @@ def comparison(report: dict[str, Any]) -> Group:
         [e["id"], f"{e['a']:.1f}", f"{e['b']:.1f}", f"{e['difference']:+.1f}"] for e in report["most_different"]
     ]
     sides = [f"{letter.upper()}: {side['name']}" for letter, side in report["sides"].items()]
-    settings = [[name, *values] for name, values in report["settings"].items()]
+    settings = [[name, *map(setting, values)] for name, values in report["settings"].items()]
     return Group(
         table("Settings that differ", ["", *sides], settings),
         table("Mean IoU, in %", ["", "Episodes", "A", "B", "Paired difference, B - A (95% interval)"], differences),
@@ -91,7 +94,8 @@ def _cell(row: dict[str, Any], name: str, with_basis: bool = False) -> str:
     value = value_of(row, name)
     if value is None:
         return ""
-    return f"{value:.1f} ({basis(row, name)})" if with_basis else f"{value:.1f}"
+    text = f"{value:.{FIGURES[name].digits}f}"
+    return f"{text} [{basis(row, name, short=True)}]" if with_basis else text
 
 
 def _gap(row: dict[str, Any]) -> str:

@@ -40,7 +40,8 @@ class Bench:
         try:
             truth = read_truth(episode.query_mask) if episode.query_mask else None
             references = self._references(trial)
-            given = {"profile": self.fit(references)} if trial.variant == FITTED else {"references": references}
+            profile = self.fit(references) if trial.variant == FITTED else None
+            given = {"references": references} if profile is None else {"profile": profile}
             answer = self.graph.invoke(given | {"query": episode.query_image}, context=context)
             overlap = _overlap(answer["mask"], truth)
         except (InputError, RunError) as error:
@@ -56,7 +57,8 @@ class Bench:
             requests=len(trace.mllm_requests) + len(trace.questions),
             tokens=trace.mllm_tokens,
             mllm=trace.mllm and model_name(trace.mllm),
-            **{name: answer[name] for name in ("present", "concept", "score", "degraded")},
+            **{name: answer[name] for name in ("present", "concept", "score")},
+            degraded=answer["degraded"] or (profile is not None and profile.degraded),
             **overlap,
             **self._keep(trace, trial),
         )

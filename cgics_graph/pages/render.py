@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from cgics_graph.tracing.wording import counted
+from cgics_graph.tracing.wording import counted, setting
 
 
 @cache
@@ -19,6 +19,7 @@ def _environment() -> Environment:
     environment.filters["fixed"] = lambda value, digits=2: "\u2013" if value is None else f"{value:.{digits}f}"
     environment.filters["signed"] = lambda value: f"{value:+.1f}"
     environment.filters["counted"] = counted
+    environment.filters["setting"] = setting
     return environment
 
 

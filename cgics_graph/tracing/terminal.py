@@ -13,6 +13,8 @@ from cgics_graph.tracing import wording
 from cgics_graph.tracing.schema import Trace
 
 _STYLES = {"winner": "bold green", "pruned": "dim", "skipped": "dim", "rejected": "red"}
+_SCORES_WIDTH = len("RF 0.00  QM 0.00  S 0.00  expanded")
+_LONGEST_UNWRAPPED = 30
 _INDENT = 4  # of each level of a rich tree
 
 
@@ -40,12 +42,15 @@ def search_tree(search: Search, name: str | None = None, trace: Trace | None = N
     root = Tree(plain(f"{name or f'reference {search.reference + 1}'}: {wording.stop(search, trace)}"))
     branches: dict[int | None, Tree] = {None: root}
     width = max((len(node.phrase) + _INDENT * node.depth for node in search.nodes), default=0)
+    fits = width <= _LONGEST_UNWRAPPED  # then only the reasons wrap
     for node in search.nodes:
         unused = node.fate == "winner" and trace is not None and not wording.led_to_mask(trace, node.phrase)
         style = "bold" if unused else _STYLES.get(node.fate, "")
-        line = plain(f"{node.phrase:{width - _INDENT * node.depth}}  {_scores(node)}", style)
+        line = plain(f"{node.phrase:{width - _INDENT * node.depth}}  {_scores(node):{_SCORES_WIDTH}}", style)
         remarks = filter(None, (wording.reason(search, node, trace), wording.origin(search, node)))
-        branches[node.id] = branches[node.parent].add(Text.assemble(line, plain(f": {'; '.join(remarks)}", "dim")))
+        row = Table.grid(Column(no_wrap=fits, overflow="fold"), Column(overflow="fold"), padding=(0, 2))
+        row.add_row(line, plain("; ".join(remarks), "dim"))
+        branches[node.id] = branches[node.parent].add(row)
     return root
 
 
@@ -53,9 +58,7 @@ def show(trace: Trace) -> Group:
     lines: list[RenderableType] = [plain(wording.models(trace), "dim")]
     lines += [search_tree(search, trace.references[search.reference].name, trace) for search in trace.searches]
     if any(search.nodes for search in trace.searches):
-        lines.append(
-            plain("RF: how well a name fits the reference. QM: how well the query matches it. S: both.", "dim")
-        )
+        lines.append(plain("RF: a name's fit to the reference. QM: its match in the query. S: their product.", "dim"))
     counts = f"MLLM requests: {len(trace.mllm_requests)}. Exemplars: {len(trace.exemplars)}."
     lines.append(plain(f"{counts} Tiles: {len(trace.tiles)}." if trace.tiles else counts, "dim"))
     lines += [plain(f"Your node {node.function} {wording.place(node)}.", "dim") for node in trace.user_nodes]

@@ -15,7 +15,7 @@ STOPS = {
     "threshold": "a name scored high enough to stop",
     "rounds": "the last round of refining was reached",
     "exhausted": "no name was left that was worth refining",
-    "restarts": "no name was good enough, and the restarts ran out",
+    "restarts": "no name was worth refining, and the restarts ran out",
     "absent": "a name fits the reference, and the query does not match it",
     "given": "the names came from a profile or from the user, so no MLLM was asked",
     "degraded": "the MLLM gave no usable name",
@@ -49,6 +49,15 @@ def counted(number: int, noun: str) -> str:
 def flattened(settings: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
     """Settings by their full names, such as `search.rounds`."""
     return {f"{section}.{name}": value for section, values in settings.items() for name, value in values.items()}
+
+
+def setting(value: Any) -> str:
+    """A setting's value, without Python's brackets and quotes."""
+    if isinstance(value, Mapping):
+        return "; ".join(f"{name}: {setting(inner)}" for name, inner in value.items()) or "none"
+    if isinstance(value, list):
+        return ", ".join(map(setting, value)) or "none"
+    return str(value).lower() if value is None or isinstance(value, bool) else str(value)
 
 
 def headline(trace: Trace) -> str:
@@ -157,7 +166,7 @@ def _why_it_won(search: Search, node: Node, scoring: str) -> str:
     if scoring == "none":
         return "came first, and names were not scored"
     if "qm" in scoring and node.qm is not None and node.qm < NO_MATCH:
-        return "is the best name for the reference, but the query does not match it"
+        return "fits the reference, but the query does not match it"
     if any(score > (node.score or 0) for score in rivals):
         return "was chosen although another name scored higher"
     if node.score in rivals:
