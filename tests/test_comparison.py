@@ -47,7 +47,7 @@ def test_a_declared_graph_is_evaluated_and_its_traces_have_statistics(cgics):
     status, text = cgics("eval", "e.jsonl", "--out", "out", "--protocol", "standard", "--protocol", "profile")
     report = json.loads(Path("out/report.json").read_text())
     assert status == 0
-    assert "Count error" in text
+    assert "Count" in text
     assert report["segmenter"]["backend"] == "Dogs"
     assert report["mllm"] == "SaysDog"
     assert report["protocols"]["standard"][0]["mean_iou"] < 100

@@ -34,7 +34,7 @@ def row(name, category, intersection, union=100, source="all", count=None, insta
 
 
 def test_the_four_means_and_the_cv():
-    figures = accuracy([row(1, "a", 90), row(2, "a", 1, 10), row(3, "b", 8, 10)])
+    figures = accuracy([row(1, "a", 90), row(2, "a ", 1, 10), row(3, "b", 8, 10)])
     assert figures["mean_iou"] == pytest.approx(60)
     assert figures["miou_per_episode"] == pytest.approx(65)
     assert figures["miou_pooled"] == pytest.approx(50 * (91 / 110 + 0.8))

@@ -88,9 +88,9 @@ def test_the_trace_page_shows_boxes_tiles_classes_nodes_and_the_chosen_name(page
     given = toy_input(references=3)
     for reference, label in zip(given["references"], ["date", "date", "fig"], strict=True):
         reference["label"] = label
+    given["references"][0] |= {"mask": None, "box": (32, 24, 96, 72)}
     trace = dog_graph(PICTURES, after={"joint_prompt": [trim]}).invoke(given)["classes"]["date"]["trace"]
     trace.tiles = [BOX, BOX]
-    trace.references[0].boxes = [(0.25, 0.25, 0.75, 0.75)]
     visit(page, "t.html", trace_page(trace, classes={"fig": "fig.html"}))
     assert page.locator("rect.drawn").first.get_attribute("width") == "160.0"
     assert page.locator("rect.part").count() == 2

@@ -5,9 +5,10 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, NonNegativeInt
+from pydantic import BaseModel, ConfigDict, NonNegativeInt, StringConstraints
 
 from cgics_graph.errors import InputError
 from cgics_graph.io.files import json_line, parse_line, read_text, write
@@ -17,14 +18,16 @@ from cgics_graph.masks import Mask
 IGNORE = 128
 Shot = tuple[str, str]
 """An image and its mask."""
+Group = Annotated[str, StringConstraints(strip_whitespace=True)]
+"""A name that groups episodes, which a stray space must not split in two."""
 
 
 class EvalEpisode(BaseModel):
     model_config = ConfigDict(coerce_numbers_to_str=True)  # ids and categories are often numbers
 
     id: str
-    source: str = "all"
-    category: str
+    source: Group = "all"
+    category: Group
     reference_image: str | list[str]
     reference_mask: str | list[str]
     query_image: str
