@@ -12,7 +12,7 @@ from cgics_graph.pages.review import Card, Found, review_page
 from cgics_graph.pages.trace import trace_page
 from cgics_graph.testing import ScriptedProposer, ScriptedSegmenter, toy_input
 from tests.conftest import ROOT
-from tests.helpers import BOX, dog_graph
+from tests.helpers import BOX, dog_graph, toy_files, toy_photos
 from tests.test_comparison import OFFLINE, TRIMMED, compare, trim
 from tests.test_evaluation import episodes, run, save  # noqa: F401 (`episodes` is a fixture)
 from tests.test_traces import MARKUP, STORED, traced
@@ -181,6 +181,25 @@ def test_going_back_keeps_the_place_and_the_filter(page):
     page.keyboard.press("Escape")
     expect(page.locator("#viewer")).to_be_hidden()
     assert page.evaluate("scrollY") == pytest.approx(scrolled, abs=2)
+
+
+def test_from_a_jobs_review_page_to_each_class_and_the_search(cgics, page):
+    toy_files()
+    toy_photos("photos/day 1/a#b.png", "photos/c.png")
+    Path("cgics.toml").write_text(OFFLINE)
+    marks = ["--ref", "ref.png", "date=mask.png", "--ref", "query.png", "fig=0,0,120,90"]
+    assert cgics("segment", "photos", *marks, "--out", "out")[0] == 0
+    assert "4 traces: " in cgics("trace", "stats", "out")[1]
+    visit(page, "out/review.html")
+    page.locator(".card", has_text="a#b").click()
+    page.click("#tint")
+    expect(page.locator("#large")).to_have_js_property("naturalWidth", 128)
+    page.get_by_role("link", name="Trace of date").click()
+    page.get_by_role("link", name="fig").click()
+    expect(page.locator("header")).to_contain_text("about the class fig")
+    page.get_by_role("link", name="search that found them").click()
+    expect(page.locator("h1")).to_have_text("A search for the target's name")
+    assert_fits(page)
 
 
 def test_the_report_leads_with_the_accuracy_and_opens_its_worst_cases(page, episodes):  # noqa: F811

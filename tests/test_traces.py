@@ -1,6 +1,7 @@
 import csv
 import json
 import re
+import warnings
 from pathlib import Path
 
 import pytest
@@ -60,6 +61,13 @@ def test_the_commands(cgics):
         Path("c.json").write_text(Path("a.json").read_text().replace(old, new))
         status, text = cgics("trace", "html", "c.json")
         assert status == 2 and message in text
+
+
+@pytest.mark.filterwarnings("always")
+def test_a_command_prints_a_warning_as_one_plain_line(cgics, monkeypatch):
+    trace = traced()
+    monkeypatch.setattr(Trace, "load", lambda path: warnings.warn("odd\x1b[2J", stacklevel=1) or trace)
+    assert cgics("trace", "show", "t.json")[1].endswith("\nWarning: odd?[2J\n")
 
 
 def reasons(scores, **search):

@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+import warnings
 
 from cgics_graph.errors import CgicsError
 
@@ -15,13 +16,22 @@ def _stop_now(*_: object) -> None:
     os._exit(130)
 
 
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    """As one plain line. The file and source line that Python adds mean nothing to the command's user."""
+    from cgics_graph.cli.console import complain
+
+    complain(f"Warning: {message}")
+
+
 def main() -> None:
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # PyTorch on Linux: large tensors fault in far less
     from cgics_graph.cli.app import app
 
     before = signal.signal(signal.SIGINT, _stop_now)
     try:
-        app(prog_name="cgics")
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            app(prog_name="cgics")
     except CgicsError as error:
         from cgics_graph.cli.console import complain
 
