@@ -23,7 +23,7 @@ _STRIP_ROWS = 512  # a whole scene as floats would take gigabytes
 
 
 def eight_bit(values: np.ndarray, shown: Mask | None = None) -> Pixels:
-    """H x W x bands of any number type, as 8 bits. Only the values where `shown` is true set the range."""
+    """H x W x 1 or 3 of any number type, as 8 bits. Only the values where `shown` is true set the range."""
     if values.dtype == np.uint8:
         return values
     if values.dtype == bool:
@@ -49,11 +49,11 @@ def _display_range(values: np.ndarray, valid: Mask) -> Range:
     if is_float and used[0] >= 0 and used[1] <= 1 and _is_bytes_over_255(values, valid):
         return 0, 1  # an 8-bit photo that was divided by 255
 
-    usual = valid.copy()
+    usual = valid
     for limits_of in (_without_low_marker, _without_high_marker, _without_specks, _without_glints):
         limits = limits_of(values, usual, used)
         if limits is not None:
-            usual &= _within(values, limits)
+            usual = usual & _within(values, limits)
             used = _extremes(values, usual)
 
     low, high = used
@@ -113,9 +113,11 @@ def _without_specks(values: np.ndarray, usual: Mask, used: Range) -> Range | Non
     """Hot and dead pixels. A median filter removes them, and keeps a real spot, which a lens spreads out."""
     typical = np.float32(np.median(_sample(values, usual)))
     ends: list[float] = []
-    for band in range(values.shape[2]):
-        plane = np.where(usual[..., band], values[..., band], typical).astype(np.float32, copy=False)
-        smooth = cv2.medianBlur(np.pad(plane, 1, mode="reflect"), 3)[1:-1, 1:-1]
+    for top in range(0, len(values), _STRIP_ROWS):
+        rows = slice(max(0, top - 2), top + _STRIP_ROWS)  # strips overlap, so that no spot is lost at a seam
+        strip = np.where(usual[rows], values[rows], typical).astype(np.float32, copy=False)
+        mirrored = np.pad(strip, [(1, 1), (1, 1), (0, 0)], mode="reflect")
+        smooth = cv2.medianBlur(mirrored, 3)[1:-1, 1:-1]
         ends += [float(smooth.min()), float(smooth.max())]
     rest = min(ends), max(ends)
     low, high = _widened(rest, 1)
