@@ -8,10 +8,10 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 from pycocotools import mask as coco
 
-from cgics_graph import Trace, build_graph, fit, to_json
+from cgics_graph import Settings, Trace, build_graph, fit, to_json
 from cgics_graph.errors import InputError
 from cgics_graph.mllm import Proposer, Reply
-from cgics_graph.segmenters import Answer, Segmenter
+from cgics_graph.segmenters import Answer, Segmenter, load_segmenter
 from cgics_graph.testing import ScriptedProposer, ScriptedSegmenter, toy_input
 from tests.helpers import dog_graph
 
@@ -194,3 +194,13 @@ def test_to_json_is_plain_and_its_masks_decode():
     assert to_json(out["classes"]["lime"]) == plain["classes"]["lime"]
     with pytest.raises(InputError, match="finished run"):
         to_json({"__interrupt__": []})
+
+
+def test_the_classes_share_the_querys_encoding(tiny_sam3, monkeypatch):
+    settings = Settings(segmenter={"backend": "sam3", "weights": tiny_sam3, "device": "cpu"}, search={"tiles": False})
+    network, encoded = load_segmenter(settings.segmenter).network, []
+    monkeypatch.setattr(network, "encode", lambda pixels, real=network.encode: encoded.extend(pixels) or real(pixels))
+    given = scene()
+    out = build_graph(settings, proposer=Namer()).invoke(given)
+    assert len(out["classes"]) == 3
+    assert sum(np.array_equal(pixels, given["query"]) for pixels in encoded) == 1

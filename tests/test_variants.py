@@ -18,6 +18,7 @@ from cgics_graph.method.records import Ask
 from cgics_graph.models.info import ModelInfo
 from cgics_graph.nodes.joint_prompt import joint_prompt
 from cgics_graph.nodes.prune import prune
+from cgics_graph.pages.trace import trace_page
 from cgics_graph.runtime.provenance import changes, made_with
 from cgics_graph.runtime.variants import OPEN_NODES
 from cgics_graph.testing import ScriptedProposer, toy_input
@@ -216,6 +217,26 @@ def test_a_replaced_node_that_fails_forgets_its_key_or_never_stops():
         dog_graph(nodes={"prune": lambda state, run: {}}).invoke(toy_input())
     with pytest.raises(RunError, match="still asking after 50 rounds"):
         dog_graph(nodes={"prune": lambda state, run: {"asks": [Ask(kind="initial")]}}).invoke(toy_input())
+
+
+def test_a_search_that_a_node_just_ends_still_has_a_winner():
+    out = dog_graph(nodes={"prune": lambda state, run: {"asks": []}}).invoke(toy_input())
+    assert out["concept"] == "dog"
+    assert "dog" in trace_page(out["trace"])
+
+
+@pytest.mark.parametrize(
+    ("node", "update", "message"),
+    [
+        ("prepare", lambda state: {"episode": state["episode"] | {"examples": []}}, "at least one"),
+        ("prepare", lambda state: {"episode": state["episode"] | {"query": None}}, r"\(96, 128\).*got None"),
+        ("search", lambda state: {"searches": {0: {"reference": 3}}}, "no reference 3"),
+        ("score", lambda state: {"mask": None}, "Unknown key 'mask'"),
+    ],
+)
+def test_an_update_that_later_nodes_could_not_use_is_refused(node, update, message):
+    with pytest.raises(RunError, match=message):
+        dog_graph(after={node: lambda state, run: update(state)}).invoke(toy_input())
 
 
 def test_an_error_while_scoring_keeps_the_reply_in_its_trace():

@@ -6,7 +6,7 @@ from langgraph.errors import GraphRecursionError
 
 from cgics_graph.errors import RunError
 from cgics_graph.method.records import Search
-from cgics_graph.method.search import first_asks
+from cgics_graph.method.search import best, first_asks
 from cgics_graph.runtime.internals import Compiled
 from cgics_graph.runtime.run import Run
 from cgics_graph.runtime.traces import trace_of
@@ -26,11 +26,23 @@ def searching(loop: Compiled) -> Work:
         try:
             end = loop.invoke({**state, "asks": asks, "tree": tree}, {"recursion_limit": MAX_ROUNDS * len(loop.nodes)})
         except GraphRecursionError:
-            error = RunError(
-                f"The search was still asking after {MAX_ROUNDS} rounds: 'prune' must return no asks."
-            )
+            error = RunError(f"The search was still asking after {MAX_ROUNDS} rounds: 'prune' must return no asks.")
             error.trace = trace_of(state, run, error=str(error))
             raise error from None
-        return {"searches": {reference: end["tree"]}}
+        return {"searches": {reference: _with_winner(end["tree"], run)}}
 
     return search
+
+
+def _with_winner(tree: Search, run: Run) -> Search:
+    """A user's node may end the search by asking nothing more. The best phrase so far then wins."""
+    if tree.stop is not None or tree.winner is not None:
+        return tree
+    tree = tree.model_copy(deep=True)
+    for node in tree.nodes:
+        if node.fate == "open":
+            node.fate = "leaf"
+    if winner := best(tree.nodes, run.settings.search):
+        tree.winner = winner.id
+        winner.fate = "winner"
+    return tree

@@ -69,6 +69,9 @@ def _checked(update: Any, state: Mapping[str, Any], name: str, after: str | None
             checked[key] = _adapter(kinds[key]).validate_python(value)
         except ValidationError as error:
             raise ValueError(f"{key!r}: {problems(error)}.") from None
+    if "episode" in checked:
+        _check_episode(checked["episode"], state["episode"])
+    _check_references(checked, len(state["episode"]["examples"]))
     if checked.keys() & _ANSWER.keys():
         _check_answer(checked, state["episode"]["query"].size_hw)
     if name in _MUST_WRITE and _MUST_WRITE[name] not in checked:
@@ -77,6 +80,21 @@ def _checked(update: Any, state: Mapping[str, Any], name: str, after: str | None
         # Each `expand` adds its own request to the list. Any other node saw the whole list, and returns all of it.
         checked["requests"] = Overwrite(checked["requests"])
     return checked
+
+
+def _check_episode(new: Episode, old: Episode) -> None:
+    if not new["examples"]:
+        raise ValueError("'episode' must keep at least one of its 'examples'.")
+    expected, actual = (episode["query"] and episode["query"].size_hw for episode in (old, new))
+    if actual != expected:
+        raise ValueError(f"'episode' must keep a 'query' of shape {expected}, which the mask must fit; got {actual}.")
+
+
+def _check_references(update: Mapping[str, Any], count: int) -> None:
+    trees = [*update.get("searches", {}).values(), *filter(None, [update.get("tree")])]
+    for number in (*update.get("searches", {}), *update.get("exemplars", {}), *(tree.reference for tree in trees)):
+        if not 0 <= number < count:
+            raise ValueError(f"There is no reference {number}: they are numbered 0 to {count - 1}.")
 
 
 def _check_answer(update: dict[str, Any], size_hw: tuple[int, int]) -> None:
