@@ -3,6 +3,8 @@
 import errno
 import json
 import os
+import pickle
+import shutil
 import signal
 import subprocess
 import sys
@@ -13,6 +15,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from cgics_graph import Settings
+from cgics_graph.batch import workers
+from cgics_graph.batch.export import export
+from cgics_graph.batch.folder import ResultFolder
+from cgics_graph.batch.labelling import Labeller
 from cgics_graph.batch.workers import dask_client
 from cgics_graph.errors import InputError, OutputError
 from cgics_graph.io.files import locked
@@ -163,3 +170,82 @@ def test_a_real_cluster_survives_losing_a_worker(monkeypatch):
         job(client=client, on_progress=kill)
     job(out=Path("alone"))
     assert outcome(OUT) == outcome(Path("alone")) and len(lines()) == 24
+
+
+def veto(state, run):
+    return {"mask": state["mask"] & False}
+
+
+def test_a_declared_variant_runs_in_a_job_and_on_workers(monkeypatch):
+    from distributed import Client
+
+    monkeypatch.syspath_prepend(ROOT)
+    toy_photos("photos/a.png", "photos/b.png")
+    graph = {"after": {"joint_prompt": ["tests.test_batch:veto"]}, "segmenter": "tests.helpers:dog_segmenter"}
+    options = {"settings": {"graph": graph}, "make_segmenter": None}
+    with Client(processes=False, n_workers=1, dashboard_address=None, host="127.0.0.1") as client:
+        assert [result.present for result in job(client=client, **options).results] == [False, False]
+    assert [result.present for result in job(out=Path("alone"), **options).results] == [False, False]
+    with pytest.raises(OutputError, match=r"graph\.after"):
+        job()
+
+
+@pytest.mark.parametrize(("own_url", "key"), [(None, "own"), ("http://127.0.0.1:2/v1", None)])
+def test_a_worker_never_gets_the_key_and_sends_its_own_only_to_its_endpoint(monkeypatch, own_url, key):
+    mllm = {"base_url": "http://127.0.0.1:1/v1", "model": "m", "api_key": "secret", "extra_body": {"token": "secret"}}
+    settings = Settings(mllm=mllm, graph={"after": {"joint_prompt": ["tests.test_batch:veto"]}})
+    packed = pickle.dumps(Labeller(workers._without_secrets(settings)))
+    assert b"secret" not in packed
+    monkeypatch.setenv("CGICS_MLLM__API_KEY", "own")
+    if own_url:
+        monkeypatch.setenv("CGICS_MLLM__BASE_URL", own_url)
+        monkeypatch.setenv("CGICS_MLLM__MODEL", "m")
+    found = workers._unpacked.__wrapped__(packed).settings.mllm.api_key
+    assert (found and found.get_secret_value()) == key
+
+
+def test_the_segmenter_is_told_of_photos_in_batches():
+    toy_photos(*(f"photos/{i}.png" for i in range(8)))
+    Path("photos/0.png").write_text("not a photo")
+    batches = []
+    segmenter = dog_segmenter()
+    segmenter.photo_batch = 3
+    segmenter.encode_many = lambda photos: batches.append([photo.name for photo in photos])
+    job(make_segmenter=lambda: segmenter)
+    assert sorted(batches) == [["1.png", "2.png"], ["3.png", "4.png", "5.png"], ["6.png", "7.png"]]
+    assert len(lines()) == 8
+
+
+def test_two_releases_predictions_are_never_mixed_in_silence():
+    def newer():
+        segmenter = dog_segmenter()
+        segmenter.info = segmenter.info.model_copy(update={"recipe": 2})
+        return segmenter
+
+    shutil.copytree(ROOT / "tests/stored/v1", ".", dirs_exist_ok=True)
+    assert job(make_segmenter=newer, formats=["coco"]).resumed == 2  # there is nothing to mix yet
+    Image.fromarray(toy_input(7)["query"]).save("photos/new.png")
+    with pytest.raises(OutputError, match=r"segmenter\.recipe changed\. They are from release 0\.2\.0"):
+        job(make_segmenter=newer)
+    assert "2 by 0.2.0 or earlier" in job().notices[0]
+    assert job(make_segmenter=newer, redo=True).notices == []
+
+
+def test_a_copied_folder_of_format_1_finds_the_copied_photos():
+    shutil.copytree(ROOT / "tests/stored/v1", "copy")
+    before = lines(Path("copy/out"))
+    assert export(ResultFolder(Path("copy/out")), ["coco"]).objects == 2
+    for old, new in zip(before, ResultFolder(Path("copy/out")).records(), strict=True):
+        assert (new.name, new.score, new.mask, new.count) == (old["name"], old["score"], old["mask"], 1)
+
+
+def test_each_card_leads_to_its_trace_and_each_trace_to_its_search():
+    toy_photos("photos/a.png", "photos/b.png")
+    job()
+    Path("photos/sub").mkdir()
+    Path("photos/a.png").rename("photos/sub/a.png")
+    job()
+    assert "traces/sub/a.png.html" in (OUT / "review.html").read_text()
+    assert '"../fit-1.html"' in (OUT / "traces/sub/a.png.html").read_text()
+    assert '"fit-1.html"' in (OUT / "traces/b.png.html").read_text()
+    assert (OUT / "traces/fit-1.html").exists()

@@ -90,7 +90,8 @@ class _Placing:
         """Update the records, and return pending ones for the `new` photos."""
         moved = []
         for record, query in self._matcher.found:
-            if record.name == query.name or record.source == query.source:
+            has_stayed = record.source == query.source and not record.missing
+            if has_stayed or record.name == query.name:
                 self._taken.add(fold(record.name))
                 self._follow(record, query, record.name)
             else:

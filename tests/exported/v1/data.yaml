@@ -1,0 +1,4 @@
+names:
+  0: target
+train: images
+val: images
