@@ -64,8 +64,10 @@ def tasks_of(episodes: Sequence[EvalEpisode], fewest: int, most: int | None) -> 
     tasks = {}
     for name, own in by_class.items():
         reference = own[0].shots[0]
-        # Only a query's mask is sure to mark every object.
-        photos = {e.query_image: e.query_mask for e in own if e.query_mask and e.query_image != reference[0]}
+        # Where a photo has two masks, the query's is taken: a reference need not mark every object.
+        photos = dict(shot for episode in own for shot in episode.shots)
+        photos |= {episode.query_image: episode.query_mask for episode in own if episode.query_mask}
+        del photos[reference[0]]
         if len(photos) + 1 >= fewest:
             tasks[name] = Task(reference, dict(list(photos.items())[:most]))
     return tasks

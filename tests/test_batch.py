@@ -27,7 +27,7 @@ from cgics_graph.segmenters import Answer
 from cgics_graph.testing import ScriptedProposer, ScriptedSegmenter, toy_input
 from tests.conftest import ROOT
 from tests.folders import OUT, job, lines
-from tests.helpers import toy_photos
+from tests.helpers import dog_segmenter, toy_photos
 
 
 def outcome(out):
@@ -183,7 +183,9 @@ def test_a_declared_variant_runs_in_a_job_and_on_workers(monkeypatch):
     toy_photos("photos/a.png", "photos/b.png")
     graph = {"after": {"joint_prompt": ["tests.test_batch:veto"]}, "segmenter": "tests.helpers:dog_segmenter"}
     options = {"settings": {"graph": graph}, "make_segmenter": None}
-    with Client(processes=False, n_workers=1, dashboard_address=None, host="127.0.0.1") as client:
+    with Client(
+        processes=False, n_workers=1, dashboard_address="127.0.0.1:0", host="127.0.0.1", protocol="tcp"
+    ) as client:
         assert [result.present for result in job(client=client, **options).results] == [False, False]
     assert [result.present for result in job(out=Path("alone"), **options).results] == [False, False]
     with pytest.raises(OutputError, match=r"graph\.after"):

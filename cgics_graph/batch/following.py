@@ -33,7 +33,7 @@ def follow(folder: ResultFolder, places: Sequence[Path] = ()) -> list[str]:
 
 
 def follow_photos(folder: ResultFolder, places: Sequence[Path], count_all_pages: bool = False) -> Followed:
-    """`follow`. Counting pages opens a file, so formats that seldom have several wait for `count_all_pages`."""
+    """`follow`. Counting pages opens each new file, so in a large folder that waits for `count_all_pages`."""
     job = folder.job
     records = list(folder.records())
     matcher = Matcher(records, job.bands, count_all_pages)
@@ -45,7 +45,7 @@ def follow_photos(folder: ResultFolder, places: Sequence[Path], count_all_pages:
     if matcher.lost or matcher.failed:
         seen = {query.source for query in given}
         found = find_photos([Path(place) for place in earlier if os.path.lexists(place)])
-        elsewhere = matcher.match(matcher.with_pages(query for query in found if query.source not in seen))
+        elsewhere = matcher.match(matcher.with_pages([query for query in found if query.source not in seen]))
     with folder.editing() as edit:
         edit.update_job(places=_outermost([*earlier, *map(absolute, places)]), home=str(folder.path.resolve()))
         placing = _Placing(edit, matcher)

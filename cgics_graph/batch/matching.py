@@ -1,18 +1,21 @@
 """Which file is which record's photo."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path, PurePosixPath
+
+from PIL import Image
 
 from cgics_graph.batch.changes import file_digest
 from cgics_graph.batch.photos import Query, open_photo, suffix_of
 from cgics_graph.batch.records import Result, stamp
 from cgics_graph.errors import InputError
+from cgics_graph.io.files import allowed
 from cgics_graph.io.images import Bands, page_count
 
-_OFTEN_PAGED = (".tif", ".tiff", ".gif")
+_QUICK_TO_COUNT = 500  # files; opening more than these would keep a person waiting
 _NEVER_PAGED = (".jpg", ".jpeg", ".jfif", ".bmp", ".ppm", ".pgm")
 
 
@@ -31,11 +34,12 @@ class Matcher:
         self._at_source = {record.source: record for record in self.lost.values()}
         self._paged_sizes = {record.stamp[0] for record in self.lost.values() if record.pages > 1 and record.stamp}
 
-    def with_pages(self, queries: Iterable[Query]) -> list[Query]:
+    def with_pages(self, queries: Sequence[Query]) -> list[Query]:
         """A query for each page of each file."""
         paged = []
+        counts_all = self._count_all_pages or len(queries) <= _QUICK_TO_COUNT
         for query in queries:
-            count = self._pages(query.source)
+            count = self._pages(query.source, counts_all)
             if count == 1:
                 paged.append(query)
                 continue
@@ -101,18 +105,26 @@ class Matcher:
             return open_photo(record.changed(source=query.source), self._bands).key == record.pixels_sha256
         return False
 
-    def _pages(self, source: str) -> int:
-        suffix = suffix_of(source)
-        if suffix in _NEVER_PAGED:
+    def _pages(self, source: str, counts_all: bool) -> int:
+        if suffix_of(source) in _NEVER_PAGED:
             return 1
         known = self._at_source.get(source)
         if known and known.pixels_sha256 and known.stamp == self.stamp(source):  # format 1 did not count pages
             return known.pages
         may_be_known = self._paged_sizes and not self._paged_sizes.isdisjoint(self.stamp(source)[:1])
-        if self._count_all_pages or suffix in _OFTEN_PAGED or may_be_known:
+        if (counts_all or may_be_known) and not _has_one_frame(Path(source)):
             with suppress(InputError):  # the job reports a file that cannot be read
                 return page_count(Path(source), self._bands)
         return 1
+
+
+def _has_one_frame(path: Path) -> bool:
+    """From the header, since `page_count` reads the whole file. False if the header does not tell."""
+    with suppress(Exception):  # a damaged header can raise anything, and `page_count` then decides
+        if allowed(path) and path.is_file():
+            with Image.open(path, formats=("PNG", "TIFF", "WEBP", "GIF")) as image:
+                return not getattr(image, "is_animated", False)
+    return False
 
 
 def _digest_if_readable(source: str) -> str | None:
