@@ -12,6 +12,7 @@ from torchvision.transforms.v2 import functional as transforms
 from cgics_graph.errors import SetupError
 from cgics_graph.io.images import Photo
 from cgics_graph.masks import iou
+from cgics_graph.models import registry
 from cgics_graph.segmenters.sam3 import network
 from cgics_graph.segmenters.sam3.method import ALL_HEADS, SIDE
 from cgics_graph.segmenters.sam3.segmenter import Sam3Segmenter
@@ -41,6 +42,7 @@ def make(weights, monkeypatch):
         return Sam3Segmenter(copy.deepcopy(weights), lambda phrase, **_: {"input_ids": TOKENS[phrase]}, chosen)
 
     yield segmenter
+    registry.reset()
     torch.cuda.set_per_process_memory_fraction(1.0)
     gc.collect()
     torch.cuda.empty_cache()
@@ -151,18 +153,19 @@ def test_a_folder_job_encodes_photos_together_and_gives_the_same_masks(make, cgi
     (tmp_path / "photos").mkdir()
     for number, each in enumerate(photos(9)):
         Image.fromarray(each.pixels).save(f"photos/{number}.png")
-    sizes = []
+    sam3, sizes = make(), []
+    monkeypatch.setattr(Sam3Segmenter, "load", lambda settings: sam3)
     real = network.Network.encode
     monkeypatch.setattr(network.Network, "encode", lambda self, batch: sizes.append(len(batch)) or real(self, batch))
 
     options = ["--ref", "photos/0.png", "50,20,400,280", "--backend", "sam3"]
     options += ["--set", "search.use_concepts=false", "--set", "search.absence=false"]
     for out, cache_mb in (("together", 2048), ("alone", 256)):  # a small cache has no room for a batch
-        sam3 = make(cache_mb=cache_mb)
-        monkeypatch.setattr(Sam3Segmenter, "load", lambda settings, sam3=sam3: sam3)
+        sam3.cache.clear()
+        sizes.clear()
         status, text = cgics("segment", "photos", *options, "--out", out, "--set", f"segmenter.cache_mb={cache_mb}")
         assert status == 0, text
-    assert max(sizes) > 1
+        assert (max(sizes) > 1) is (out == "together")
     for number in range(9):
         masks = [np.array(Image.open(f"{out}/masks/{number}.png.png")) > 0 for out in ("together", "alone")]
         assert iou(*masks) > 0.95
