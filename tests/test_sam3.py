@@ -14,6 +14,7 @@ from cgics_graph.io.images import load_photo
 from cgics_graph.io.references import load_examples
 from cgics_graph.masks import Region, iou
 from cgics_graph.method.records import Candidate, Exemplar
+from cgics_graph.models import attention
 from cgics_graph.segmenters import Prompt, Target, load_segmenter
 from cgics_graph.segmenters.sam3 import gpu, layers, stock
 from cgics_graph.segmenters.sam3 import network as network_module
@@ -46,6 +47,20 @@ def test_a_batch_agrees_with_the_stock_forward_pass(dtype, tolerance, boxes):
         assert errors.pop("mask_iou") > 0.95
         assert max(errors.values()) < tolerance
         assert actual.boxes.dtype == actual.scores.dtype == np.float32
+
+
+def test_blocked_attention_serves_the_image_encoder_and_the_fusion(monkeypatch):
+    shapes = set()
+    real = attention._in_blocks
+    monkeypatch.setattr(attention, "MIN_TOKENS", 16)
+    monkeypatch.setattr(attention, "_in_blocks", lambda query, *rest: shapes.add(query.shape) or real(query, *rest))
+    blocked = tiny("bfloat16")
+    blocked.batch_size = 2
+    errors = stock.agreement(blocked.ground(PHOTO, ["cat", "dog"])[0], tiny().ground(PHOTO, ["cat"])[0])
+    windows, whole_image, two_prompts = (3, 2, 16, 16), (1, 2, 64, 16), (2, 2, 64, 16)
+    assert shapes >= {windows, whole_image, two_prompts}
+    assert errors.pop("mask_iou") > 0.95
+    assert max(errors.values()) < 0.05
 
 
 @pytest.mark.skipif(not shutil.which("g++"), reason="torch.compile needs a C++ compiler")

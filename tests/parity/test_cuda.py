@@ -28,6 +28,11 @@ TOKENS = {phrase: expected[f"{case}.tokens"].tolist() for case, (phrase, _) in C
 PHRASES = list(TOKENS)
 
 
+def tokenizer(phrase, **_):
+    """Meta's tokens for the stored phrases. Any other reads as the first of them."""
+    return {"input_ids": TOKENS.get(phrase, TOKENS[PHRASES[0]])}
+
+
 @pytest.fixture(scope="module")
 def weights():
     return random_sam3().cuda()
@@ -39,7 +44,7 @@ def make(weights, monkeypatch):
 
     def segmenter(dtype="bfloat16", **settings):
         chosen = SegmenterSettings(device="cuda", dtype=dtype, **settings)
-        return Sam3Segmenter(copy.deepcopy(weights), lambda phrase, **_: {"input_ids": TOKENS[phrase]}, chosen)
+        return Sam3Segmenter(copy.deepcopy(weights), tokenizer, chosen)
 
     yield segmenter
     registry.reset()
@@ -149,7 +154,7 @@ def test_little_memory_shrinks_the_batches_and_none_is_an_error(make):
     assert_alike(cramped.ground(given[0], phrases[:1])[0], wanted[0], TOLERANCES["bfloat16"])
 
 
-def test_a_folder_job_encodes_photos_together_and_gives_the_same_masks(make, cgics, tmp_path, monkeypatch):
+def test_a_folder_job_encodes_photos_together_and_gives_the_same_masks(make, cgics, server, tmp_path, monkeypatch):
     (tmp_path / "photos").mkdir()
     for number, each in enumerate(photos(9)):
         Image.fromarray(each.pixels).save(f"photos/{number}.png")
@@ -159,7 +164,7 @@ def test_a_folder_job_encodes_photos_together_and_gives_the_same_masks(make, cgi
     monkeypatch.setattr(network.Network, "encode", lambda self, batch: sizes.append(len(batch)) or real(self, batch))
 
     options = ["--ref", "photos/0.png", "50,20,400,280", "--backend", "sam3"]
-    options += ["--set", "search.use_concepts=false", "--set", "search.absence=false"]
+    options += ["--base-url", server.mllm["base_url"], "--model", "m", "--set", "search.absence=false"]
     for out, cache_mb in (("together", 2048), ("alone", 256)):  # a small cache has no room for a batch
         sam3.cache.clear()
         sizes.clear()
