@@ -109,7 +109,7 @@ def test_recordings_replayed_in_any_order_give_the_unrecorded_answers(most, monk
     emulate_cuda_graphs(monkeypatch)
     monkeypatch.setattr(gpu, "MAX_RECORDINGS", most)
     recorded, plain = tiny(), tiny()
-    recorded.network.launch = gpu.Launcher(torch.device("cuda"))
+    recorded.network.launch = gpu.Launcher(torch.device("cuda"), record=True)
     for ours in (recorded, plain):
         ours.network.fixed_shapes = True
         ours.batch_size = 2

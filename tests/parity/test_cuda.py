@@ -14,6 +14,7 @@ from cgics_graph.io.images import Photo
 from cgics_graph.masks import iou
 from cgics_graph.models import registry
 from cgics_graph.segmenters.sam3 import network
+from cgics_graph.segmenters.sam3.gpu import Launcher
 from cgics_graph.segmenters.sam3.method import ALL_HEADS, SIDE
 from cgics_graph.segmenters.sam3.segmenter import Sam3Segmenter
 from cgics_graph.segmenters.sam3.stock import agreement, relative_error
@@ -42,9 +43,13 @@ def weights():
 def make(weights, monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)  # Meta's outputs were computed without it
 
-    def segmenter(dtype="bfloat16", **settings):
-        chosen = SegmenterSettings(device="cuda", dtype=dtype, **settings)
-        return Sam3Segmenter(copy.deepcopy(weights), tokenizer, chosen)
+    def segmenter(dtype="bfloat16", record=False, **settings):
+        made = Sam3Segmenter(
+            copy.deepcopy(weights), tokenizer, SegmenterSettings(device="cuda", dtype=dtype, **settings)
+        )
+        if record:  # as segmenter.compile does, without the wait for the compiler
+            made.network.launch = Launcher(made.network.device, record=True)
+        return made
 
     yield segmenter
     registry.reset()
@@ -92,8 +97,7 @@ def test_agrees_with_meta_alone_and_in_a_batch(make, dtype):
 
 
 def test_recordings_replayed_in_any_order_give_the_unrecorded_answers(make):
-    recorded, plain = make(), make()
-    plain.network.launch.stop_recording()
+    recorded, plain = make(record=True), make()
     random, given = np.random.default_rng(0), photos(3)
     for _ in range(20):
         phrases = random.choice(PHRASES, random.integers(1, 5)).tolist()
@@ -101,6 +105,12 @@ def test_recordings_replayed_in_any_order_give_the_unrecorded_answers(make):
         for answers in zip(recorded.ground(*prompt), plain.ground(*prompt), strict=True):
             assert_alike(*answers, 1e-5)
     assert recorded.network.launch.records
+
+
+def test_the_compiled_encoder_agrees(make):
+    compiled, plain = make(compile=True), make()
+    for each in photos(2):
+        assert_alike(compiled.ground(each, PHRASES[:1])[0], plain.ground(each, PHRASES[:1])[0], TOLERANCES["bfloat16"])
 
 
 @pytest.mark.parametrize("dtype", TOLERANCES)
@@ -114,9 +124,7 @@ def test_photos_encoded_together_give_their_own_answers(make, dtype):
 
 @pytest.mark.parametrize("recorded", [True, False])
 def test_passes_wait_for_the_gpu_only_to_read_their_results(make, recorded, monkeypatch):
-    sam3, (first, second) = make(), photos(2)
-    if not recorded:
-        sam3.network.launch.stop_recording()
+    sam3, (first, second) = make(record=recorded), photos(2)
     sam3.ground(first, PHRASES[:1], BOXES)  # making a recording does wait
 
     def allowed(tensor, download=network.download):
@@ -136,8 +144,9 @@ def test_passes_wait_for_the_gpu_only_to_read_their_results(make, recorded, monk
     assert len(answer.instances) == 200
 
 
-def test_little_memory_shrinks_the_batches_and_none_is_an_error(make):
-    roomy, cramped, given = make(), make(), photos(4)
+@pytest.mark.parametrize("recorded", [False, True])
+def test_little_memory_shrinks_the_batches_and_none_is_an_error(make, recorded):
+    roomy, cramped, given = make(), make(record=recorded), photos(4)
     phrases = (PHRASES * 3)[:8]
     wanted = roomy.ground(given[0], phrases)
     leave_free(600)

@@ -34,20 +34,20 @@ class _Recording(NamedTuple):
 class Launcher:
     """Runs a stage: a function from tensors to tensors that reads no value on the host.
 
-    Python takes longer to launch a stage's hundreds of kernels than a fast GPU takes to run them. So on CUDA each
-    stage is recorded once for each shape of its inputs, as a CUDA graph, and replayed from then on.
+    Python takes longer to launch a stage's hundreds of kernels than a fast GPU takes to run them. With `record`,
+    on CUDA, each stage is recorded once for each shape of its inputs, as a CUDA graph, and replayed from then on.
     """
 
-    def __init__(self, device: torch.device) -> None:
+    def __init__(self, device: torch.device, record: bool) -> None:
         self._device = device
-        self.records = device.type == "cuda"
+        self.records = record and device.type == "cuda"
         self._recordings: dict[Hashable, _Recording] = {}
         self._inputs: dict[Hashable, Tensor] = {}
         if self.records:
             self._stream = torch.cuda.Stream(device)
             self._pool = torch.cuda.graph_pool_handle()
 
-    def __call__(self, stage: Stage, *inputs: Any) -> tuple[Tensor, ...]:
+    def __call__(self, stage: Stage, *inputs: Tensor) -> tuple[Tensor, ...]:
         if not self.records:
             return stage(*inputs)
         key = (stage.__name__, *(tensor.shape for tensor in inputs))

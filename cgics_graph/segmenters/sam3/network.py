@@ -22,7 +22,8 @@ META_VIT_EPSILON = 1e-5  # transformers defaults to 1e-6
 BOX_EPSILON = 1e-3  # keeps the logit of a box on the border finite, as in Meta's code
 GPU_TEXT_ROWS = 8
 GPU_PROMPT_STEP = 16
-"""On CUDA, phrases come in blocks of fixed size and prompts are padded, so that a few recordings serve them all."""
+"""On CUDA, phrases come in blocks of fixed size and prompts are padded, so that a few kernels or recordings
+serve them all, and a phrase's encoding does not depend on which others came with it."""
 
 
 class Encoding(NamedTuple):
@@ -56,7 +57,7 @@ class Network:
             narrow(part, dtype)
         model.detr_encoder.set_attn_implementation(attention.IMPLEMENTATION)
         model.to(device)
-        self.launch = Launcher(device)
+        self.launch = Launcher(device, record=compiled)
         self.fixed_shapes = device.type == "cuda"
         self._image_encoder = ImageEncoder(model.vision_encoder, compiled)
         grid = self._image_encoder.grid
