@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from cgics_graph.batch.folder import ResultFolder
-from cgics_graph.batch.records import Result
 
 _Z_95 = 1.96
 
@@ -27,14 +26,9 @@ def accuracy(folder: ResultFolder) -> Accuracy | None:
     People review the least certain photos first, so the reviews' plain mean is too low. Each prediction is
     therefore taken to be as good as the reviewed one that is nearest to it in score.
     """
-    scores = []
-    reviews = []
-    for record in folder.records():
-        if record.status != "ok" or record.missing or record.guidance is None or record.reference:
-            continue
-        scores.append(record.score)
-        if (iou := _reviewed_iou(record)) is not None:
-            reviews.append((record.score, iou))
+    predictions = folder.reviewed_ious()
+    scores = [score for score, _ in predictions]
+    reviews = [(score, iou) for score, iou in predictions if iou is not None]
     if not reviews:
         return None
 
@@ -51,10 +45,3 @@ def accuracy(folder: ResultFolder) -> Accuracy | None:
     centre = (mean + pull / 2) / (1 + pull)
     reach = float(np.sqrt(pull * mean * (1 - mean) + pull**2 / 4)) / (1 + pull)
     return Accuracy(len(reviews), mean, max(0, centre - reach), min(1, centre + reach))
-
-
-def _reviewed_iou(record: Result) -> float | None:
-    """A corrected prediction is measured. An accepted one counts as right, and a rejected one as wrong."""
-    if record.agreement is not None or record.in_bulk:
-        return record.agreement
-    return {"accepted": 1.0, "rejected": 0.0}.get(record.verdict)

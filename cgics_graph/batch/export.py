@@ -49,8 +49,8 @@ def export(
     notices = take_in_edits(folder) + follow(folder, places)
     counts = folder.counts()
     if counts["missing"] and not counts["total"]:
-        places = ", ".join(folder.job.places[:3])
-        raise InputError(f"None of the photos is in {places} any more. Say where they are now, with --photos.")
+        searched = ", ".join(folder.job.places[:3])
+        raise InputError(f"None of the photos is in {searched} any more. Say where they are now, with --photos.")
     exported = refresh_exports(folder, formats, selection)
     exported.notices[:0] = notices
     return exported
@@ -176,8 +176,9 @@ class _Writer:
         for image, record in written.items():
             said = meaning(shapes[image])
             earlier = [version for version in history.get(record.id, []) if version and version != said]
-            facts = {"meaning": said, "earlier": earlier[-_REMEMBERED_VERSIONS:]}
-            entries.append(Entry(id=record.id, image=image, objects=record.instances_sha256, **facts))
+            entry = Entry(id=record.id, image=image, objects=record.instances_sha256, meaning=said)
+            entry.earlier = earlier[-_REMEMBERED_VERSIONS:]
+            entries.append(entry)
         self._put(name, text.encode(), ExportedFile(kind=kind, sha256=digest(text.encode()), entries=entries))
 
     def _is_current(self, name: str, old: ExportedFile, photos: Photos) -> bool:

@@ -1,9 +1,10 @@
 """A result folder: one record a photo, which several threads and processes may read and change at once."""
 
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock
 
@@ -113,6 +114,11 @@ class ResultFolder:
         with self.locked():
             return self._index.count_above(score)
 
+    def reviewed_ious(self) -> list[tuple[float, float | None]]:
+        """Each prediction's score, and its `reviewed_iou`."""
+        with self.locked():
+            return self._index.reviewed_ious()
+
     def version(self) -> str:
         """Differs after any change to the records, classes, marks or concepts, by any process."""
         with self.locked():
@@ -140,9 +146,9 @@ class ResultFolder:
         with self.locked():
             return read_model(inside(self.path, name), Instances).instances
 
-    def set_pending(self, records: Iterable[Result]) -> None:
+    def set_pending(self, photos: Iterable[Mapping[str, Any]]) -> None:
         with self.locked():
-            self._index.set_pending(records)
+            self._index.set_pending(photos)
 
     def tidy(self) -> None:
         """Leave one line a photo, in an order that does not depend on which finished first."""
@@ -179,11 +185,10 @@ class ResultFolder:
             self._refresh(only_grew=not edit.rewrites_journal)
 
     def _write_records(self, edit: "Edit") -> None:
-        saved = {name: json_line(record) for name, record in edit.saved.items()}
         if not edit.rewrites_journal:
-            edit.plan.lines = b"".join(saved.values()).decode()
+            edit.plan.lines = b"".join(edit.saved.values()).decode()
             return
-        lines = {name: line for name, line in self._index.lines().items() if name not in edit.dropped} | saved
+        lines = {name: line for name, line in self._index.lines().items() if name not in edit.dropped} | edit.saved
         journal = b"".join(lines[name] for name in sorted(lines))
         if journal != edit.read(JOURNAL):
             edit.put(JOURNAL, journal, durable=True)
@@ -216,7 +221,7 @@ class Edit(Change):
         super().__init__(folder.path, staging, durable)
         self.folder = folder
         self.job = job
-        self.saved: dict[str, Result] = {}
+        self.saved: dict[str, bytes] = {}
         self.dropped: set[str] = set()
         self.rewrites_journal = False
 
@@ -239,7 +244,7 @@ class Edit(Change):
     def save(self, record: Result) -> Result:
         if not record.id:
             record = record.changed(id=self._new_id(record))
-        self.saved[record.name] = record
+        self.saved[record.name] = json_line(record)
         return record
 
     def drop(self, record: Result) -> None:

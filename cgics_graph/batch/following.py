@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from cgics_graph.batch.folder import Edit, ResultFolder
-from cgics_graph.batch.matching import Matcher
+from cgics_graph.batch.matching import Known, Matcher
 from cgics_graph.batch.photos import Query, absolute, find_photos
 from cgics_graph.batch.records import OURS, Job, Result, output_paths, short_digest, trace_page_of
 from cgics_graph.errors import InputError
@@ -35,8 +35,7 @@ def follow(folder: ResultFolder, places: Sequence[Path] = ()) -> list[str]:
 def follow_photos(folder: ResultFolder, places: Sequence[Path], count_all_pages: bool = False) -> Followed:
     """`follow`. Counting pages opens each new file, so in a large folder that waits for `count_all_pages`."""
     job = folder.job
-    records = list(folder.records())
-    matcher = Matcher(records, job.bands, count_all_pages)
+    matcher = Matcher(folder.records(), job.bands, count_all_pages)
     given = matcher.with_pages(find_photos(places))
     _refuse_outputs(folder, given)
     new = matcher.match(given)
@@ -49,9 +48,9 @@ def follow_photos(folder: ResultFolder, places: Sequence[Path], count_all_pages:
     with folder.editing() as edit:
         edit.update_job(places=_outermost([*earlier, *map(absolute, places)]), home=str(folder.path.resolve()))
         placing = _Placing(edit, matcher)
-        pending = placing.place(new, elsewhere)
+        placing.place(new, elsewhere)
     if places:
-        folder.set_pending(pending)
+        folder.set_pending({"name": placing.names[query], **_whereabouts(query)} for query in new)
     return Followed([placing.names[query] for query in given], placing.notices)
 
 
@@ -86,8 +85,8 @@ class _Placing:
         self._matcher = matcher
         self._taken: set[str] = set()
 
-    def place(self, new: Sequence[Query], elsewhere: Sequence[Query]) -> list[Result]:
-        """Update the records, and return pending ones for the `new` photos."""
+    def place(self, new: Sequence[Query], elsewhere: Sequence[Query]) -> None:
+        """Update the records, and name the `new` photos. `elsewhere` are files without a record, in earlier places."""
         moved = []
         for record, query in self._matcher.found:
             has_stayed = record.source == query.source and not record.missing
@@ -99,12 +98,9 @@ class _Placing:
         failed = self._keep_failed([*new, *elsewhere])
         for record, query in moved:
             self._follow(record, query, self._claim(query.name, record.id))
-        pending = []
         for query in new:
             self.names[query] = failed.get((query.source, query.page)) or self._claim(query.name, query.source)
-            pending.append(Result(**_whereabouts(query), name=self.names[query], status="pending", guidance=None))
         self._leave_behind()
-        return pending
 
     def _keep_failed(self, unclaimed: Sequence[Query]) -> dict[tuple[str, int | None], str]:
         """An error is worth keeping only while its file is there."""
@@ -118,8 +114,9 @@ class _Placing:
                 self._edit.drop(record)
         return kept
 
-    def _unchanged(self, record: Result) -> Result | None:
-        return record if self._edit.folder.find(record.name) == record else None
+    def _unchanged(self, seen: Known) -> Result | None:
+        record = self._edit.folder.find(seen.name)
+        return record if record and Known.of(record) == seen else None
 
     def _claim(self, wanted: str, salt: str) -> str:
         name = wanted.encode(errors="replace").decode()
@@ -130,7 +127,7 @@ class _Placing:
         self._taken.add(fold(name))
         return name
 
-    def _follow(self, seen: Result, query: Query, name: str) -> None:
+    def _follow(self, seen: Known, query: Query, name: str) -> None:
         self.names[query] = name
         now = self._matcher.stamp(query.source)
         same_place = (seen.source, seen.page, seen.name) == (query.source, query.page, name)

@@ -4,18 +4,19 @@ It is a temporary SQLite database of this process, which spills to disk, so memo
 The journal is the only truth: a photo's last line there is its record.
 """
 
+import json
 import sqlite3
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from pydantic import ValidationError
 
 from cgics_graph.batch.records import Result, short_digest, version_of
 from cgics_graph.errors import InputError, unknown
 from cgics_graph.io.annotations.shapes import fold
-from cgics_graph.io.files import end_last_line, json_line, parse_line
+from cgics_graph.io.files import end_last_line, parse_line
 
 STATES = ("pending", "error", "predicted", "accepted", "corrected", "rejected", "missing")
 _VIEWS = {
@@ -28,10 +29,13 @@ _VIEWS = {
 _ORDERS = {"certainty": "turn, score, name", "name": "name"}
 _TURNS = {"error": 0, "predicted": 1, "pending": 2}  # reviewed photos come after these
 _SCHEMA = """
-CREATE TABLE records (name TEXT PRIMARY KEY, folded, id, state, turn, score, guidance, release, marks, line);
+CREATE TABLE records (
+    name TEXT PRIMARY KEY, folded, id, state, turn, score, guidance, release, marks, reference, reviewed_iou, line
+);
 CREATE INDEX by_id ON records (id);
 CREATE INDEX by_certainty ON records (turn, score, name, state, guidance);
 """
+_REPLACE = "INSERT OR REPLACE INTO records VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
 _CHUNK_BYTES = 2**20
 _BATCH = 500
 
@@ -59,17 +63,20 @@ class Index:
                     self._db.execute("DELETE FROM records WHERE state != 'pending'")
                     self._read = _Progress()
                 file.seek(self._read.size)
-                self._insert("REPLACE", self._new_lines(file))
+                self._db.executemany(_REPLACE, self._new_rows(file))
         except BaseException:
             self._read = _Progress(size=-1)  # the insertions were rolled back, so the next refresh starts over
             raise
         self._version = version_of(self._journal)
 
-    def set_pending(self, records: Iterable[Result]) -> None:
-        """The photos that have no line yet."""
+    def set_pending(self, photos: Iterable[Mapping[str, Any]]) -> None:
+        """The photos that have no line yet, each as the fields of its record. Making the records would be slow."""
+        columns = "name, folded, line, state, turn, score, marks"
+        query = f"INSERT OR IGNORE INTO records ({columns}) VALUES (?, ?, ?, 'pending', {_TURNS['pending']}, 0, '')"
+        lines = ((photo["name"], json.dumps({**photo, "status": "pending", "guidance": None})) for photo in photos)
         with self._db:
             self._db.execute("DELETE FROM records WHERE state = 'pending'")
-            self._insert("IGNORE", ((record, json_line(record, exclude_defaults=True)) for record in records))
+            self._db.executemany(query, ((name, fold(name), line) for name, line in lines))
 
     def find(self, column: str, value: str) -> Result | None:
         plain = value.encode(errors="replace").decode()
@@ -91,6 +98,10 @@ class Index:
         query = "SELECT count(*) FROM records WHERE state = 'predicted' AND guidance NOT NULL AND score >= ?"
         return int(self._db.execute(query, [score]).fetchone()[0])
 
+    def reviewed_ious(self) -> list[tuple[float, float | None]]:
+        is_prediction = "state NOT IN ('error', 'missing') AND guidance NOT NULL AND NOT reference"
+        return self._db.execute(f"SELECT score, reviewed_iou FROM records WHERE {is_prediction}").fetchall()
+
     def changes(self) -> int:
         return self._db.total_changes
 
@@ -107,15 +118,11 @@ class Index:
     def lines(self) -> dict[str, bytes]:
         return dict(self._db.execute("SELECT name, line FROM records WHERE state != 'pending'"))
 
-    def _new_lines(self, file: BinaryIO) -> Iterator[tuple[Result, bytes]]:
+    def _new_rows(self, file: BinaryIO) -> Iterator[tuple[object, ...]]:
         for line in file:
             self._read.add(line)
             if line.strip():
-                yield self._parse(line), line
-
-    def _insert(self, on_conflict: str, records: Iterable[tuple[Result, bytes]]) -> None:
-        rows = (_row(record, line) for record, line in records)
-        self._db.executemany(f"INSERT OR {on_conflict} INTO records VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
+                yield _row(self._parse(line), line)
 
     def _parse(self, line: bytes) -> Result:
         try:
@@ -153,7 +160,8 @@ class _Progress:
 def _row(record: Result, line: bytes) -> tuple[object, ...]:
     state = record.state
     order = (state, _TURNS.get(state, len(_TURNS)), record.score)
-    return (record.name, fold(record.name), record.id, *order, record.guidance, record.release, record.marks, line)
+    making = (record.guidance, record.release, record.marks, record.reference, record.reviewed_iou)
+    return (record.name, fold(record.name), record.id, *order, *making, line)
 
 
 def _where(show: str, search: str) -> str:

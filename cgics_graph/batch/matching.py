@@ -1,32 +1,54 @@
 """Which file is which record's photo."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple, Self
 
 from PIL import Image
 
 from cgics_graph.batch.changes import file_digest
-from cgics_graph.batch.photos import Query, open_photo, suffix_of
+from cgics_graph.batch.photos import Query, suffix_of
 from cgics_graph.batch.records import Result, stamp
 from cgics_graph.errors import InputError
 from cgics_graph.io.files import allowed
-from cgics_graph.io.images import Bands, page_count
+from cgics_graph.io.images import Bands, load_photo, page_count
 
 _QUICK_TO_COUNT = 500  # files; opening more than these would keep a person waiting
 _NEVER_PAGED = (".jpg", ".jpeg", ".jfif", ".bmp", ".ppm", ".pgm")
 
 
+class Known(NamedTuple):
+    """What recognises a record's photo. It takes a tenth of the record's memory, and all are needed at once."""
+
+    id: str
+    name: str
+    source: str
+    page: int | None
+    pages: int
+    state: str
+    reviewed: bool
+    missing: bool
+    stamp: list[int]
+    sha256: str | None
+    pixels_sha256: str | None
+
+    @classmethod
+    def of(cls, record: Result) -> Self:
+        return cls(*(getattr(record, name) for name in cls._fields))
+
+
 class Matcher:
     """Pairs files with records. It only reads, and may take long, so it works without the folder's lock."""
 
-    def __init__(self, records: Sequence[Result], bands: Bands | None, count_all_pages: bool) -> None:
+    def __init__(self, stored: Iterable[Result], bands: Bands | None, count_all_pages: bool) -> None:
+        records = list(map(Known.of, stored))
         self.failed = [record for record in records if record.state == "error"]
         self.lost = {record.id: record for record in records if record.state != "error"}
         """The records whose photo has not been found so far."""
-        self.found: list[tuple[Result, Query]] = []
+        self.found: list[tuple[Known, Query]] = []
         self.stamp = cache(stamp)
         self.digest = cache(_digest_if_readable)
         self._bands = bands
@@ -72,9 +94,9 @@ class Matcher:
     def _pair(
         self,
         queries: Sequence[Query],
-        of_record: Callable[[Result], Hashable],
+        of_record: Callable[[Known], Hashable],
         of_query: Callable[[Query], Hashable],
-        fits: Callable[[Result, Query], bool],
+        fits: Callable[[Known, Query], bool],
     ) -> list[Query]:
         if not self.lost or not queries:
             return list(queries)
@@ -82,27 +104,27 @@ class Matcher:
         # The last is tried first, so a person's work goes before a prediction.
         for record in sorted(self.lost.values(), key=lambda record: (record.reviewed, not record.missing)):
             candidates[of_record(record), record.page or 1].append(record)
-        left = []
+        left: list[Query] = []
         for query in queries:
             same_key = candidates.get((of_query(query), query.page or 1), [])
-            record = next((r for r in reversed(same_key) if r.id in self.lost and fits(r, query)), None)
-            if record is None:
+            match = next((each for each in reversed(same_key) if each.id in self.lost and fits(each, query)), None)
+            if match is None:
                 left.append(query)
             else:
-                self.found.append((self.lost.pop(record.id), query))
+                self.found.append((self.lost.pop(match.id), query))
         return left
 
-    def _same_file(self, record: Result, query: Query) -> bool:
+    def _same_file(self, record: Known, query: Query) -> bool:
         if record.stamp and record.stamp == self.stamp(query.source) and record.source == query.source:
             return True
         return record.sha256 is not None and record.sha256 == self.digest(query.source)
 
-    def _same_pixels(self, record: Result, query: Query) -> bool:
+    def _same_pixels(self, record: Known, query: Query) -> bool:
         """Whether a reviewed photo was only saved again, as when its keywords are edited."""
         if not record.reviewed:
             return False
         with suppress(InputError):
-            return open_photo(record.changed(source=query.source), self._bands).key == record.pixels_sha256
+            return load_photo(query.source, "photo", self._bands, query.page).key == record.pixels_sha256
         return False
 
     def _pages(self, source: str, counts_all: bool) -> int:

@@ -146,6 +146,13 @@ class Result(BaseModel):
         return self.verdict if self.reviewed or self.status == "ok" else self.status
 
     @property
+    def reviewed_iou(self) -> float | None:
+        """How good the prediction was. A corrected one is measured, an accepted one right, and a rejected one wrong."""
+        if self.agreement is not None or self.in_bulk:
+            return self.agreement
+        return {"accepted": 1.0, "rejected": 0.0}.get(self.verdict)
+
+    @property
     def revision(self) -> str:
         """Changes with anything that a reviewer could have acted on."""
         return short_digest(self.instances_sha256, self.verdict, self.marks)

@@ -45,7 +45,7 @@ def checked(objects: Sequence[LabelledInstance], record: Result, labels: Sequenc
         label = class_name(instance.label, known)
         if label not in known:
             known.append(label)
-        kept.append(LabelledInstance(**dict(instance) | {"label": label}))
+        kept.append(instance.model_copy(update={"label": label}))
     return kept
 
 
@@ -69,13 +69,13 @@ def save_objects(edit: Edit, record: Result, objects: Sequence[LabelledInstance]
     """Save the record with these objects. With `keep_mask` they were read from its mask, which stays as it is."""
     edit.add_labels(instance.label for instance in objects)
     new, files = drawn(record, objects, edit.job.labels, _plain_picture(edit, record))
-    assert new.mask
-    there = edit.read(new.mask)
+    mask = output_paths(record.name)["mask"]
+    there = edit.read(mask)
     if there and keep_mask:
-        del files[new.mask]
+        del files[mask]
         new = new.changed(mask_sha256=digest(there), mask_edited=True)
     elif there and (record.mask_edited or digest(there) != record.mask_sha256):
-        edit.set_aside(new.mask)
+        edit.set_aside(mask)
     for name, data in files.items():
         edit.put(name, data)
     return edit.save(new)

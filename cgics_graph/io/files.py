@@ -162,9 +162,9 @@ def append_bytes(path: Path, lines: bytes, sync: bool = False) -> None:
         write_in_place(path, lines, sync, "ab")
 
 
-def json_line(record: BaseModel, indent: int | None = None, exclude_defaults: bool = False) -> bytes:
+def json_line(record: BaseModel, indent: int | None = None) -> bytes:
     """Escaped to ASCII, which also carries file names that are not valid Unicode."""
-    return json.dumps(record.model_dump(exclude_defaults=exclude_defaults), indent=indent).encode() + b"\n"
+    return json.dumps(record.model_dump(), indent=indent).encode() + b"\n"
 
 
 def end_last_line(path: Path) -> None:

@@ -176,7 +176,7 @@ def _read_labelme(text: str, sizes: Sizes, labels: Sequence[str]) -> dict[str, l
     drawn = data["shapes"]
     classes = {*labels, *read(range(len(drawn))).labels}
     groups: dict[tuple[str, Any], list[int]] = defaultdict(list)
-    holes = []
+    holes: list[int] = []
     for position, shape in enumerate(drawn):
         label = str(shape["label"]).strip()
         group = f"alone {position}" if shape.get("group_id") is None else shape["group_id"]
