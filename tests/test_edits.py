@@ -279,3 +279,17 @@ def test_edits_to_a_folder_of_format_1_are_taken_in(edit):
     assert exported() == {"a.png": [1000, 400], "b.png": [1000]}
     assert (OUT / "masks/b.png.png").read_bytes() == other_mask
     assert (OUT / "traces/a.png.json").exists()
+
+
+@pytest.mark.parametrize("name", ["نیم\u200cقد", "无花果", "<b>fig</b>"])
+def test_any_language_names_a_class(folder, name):
+    edit_json(EXPORT / "coco.json", lambda data: data["categories"][0].update(name=name))
+    export(folder, [])
+    assert [each.label for each in objects("b.png")] == [name]
+
+
+def test_one_photos_lost_objects_do_not_block_the_folder(folder):
+    (OUT / "instances/a.png.json").write_text("")
+    assert "objects of a.png are lost" in export(folder, []).notices[0]
+    assert job().resumed == 1
+    assert len(exported()) == 2

@@ -20,7 +20,8 @@ from pycocotools.coco import COCO
 from cgics_graph.batch import reviewing
 from cgics_graph.batch.export import FORMATS, Selection, export
 from cgics_graph.batch.folder import ResultFolder
-from cgics_graph.io.outlines import border, outline, polygons, run_lengths
+from cgics_graph.io.outlines import border, outline, run_lengths
+from cgics_graph.io.regions import pieces
 from cgics_graph.masks import Region, iou
 from tests.folders import CORNER, EXPORT, OUT, box, exported, job
 from tests.helpers import toy_photos
@@ -145,12 +146,12 @@ def test_the_split_stays_put():
 
 @given(arrays(bool, array_shapes(min_dims=2, max_dims=2, max_side=14)).filter(np.any))
 def test_any_mask_survives_as_run_lengths_and_as_polygons(mask):
-    def painted(shapes):
-        return cv2.fillPoly(np.zeros(mask.shape, np.uint8), [shape.astype(np.int32) for shape in shapes], 1) > 0
+    def painted(region):
+        return cv2.fillPoly(np.zeros(mask.shape, np.uint8), [outline(region).astype(np.int32)], 1) > 0
 
     region = Region.of(mask)
     exact = coco_mask.encode(np.asfortranarray(mask))["counts"]
     assert run_lengths(region)["counts"].encode() == exact
     assert coco_mask.frPyObjects([border(region).ravel().tolist()], *mask.shape)[0]["counts"] == exact
-    assert np.array_equal(np.any([painted([polygon]) for polygon in polygons(region)], 0), mask)
-    assert painted([outline(region)])[mask].all()
+    assert np.array_equal(np.any([painted(piece) for piece in pieces(region)], 0), mask)
+    assert painted(region)[mask].all()

@@ -18,7 +18,7 @@ from cgics_graph.batch.mask_edits import read_class_map, repainted
 from cgics_graph.batch.pictures import class_map
 from cgics_graph.batch.records import EXPORT, LabelledInstance, Result, digest
 from cgics_graph.batch.saving import checked, save_correction
-from cgics_graph.errors import OutputError
+from cgics_graph.errors import InputError, OutputError
 from cgics_graph.io.files import read_bytes
 
 _OUTLINE = np.ones((3, 3), np.uint8)  # programs paint a polygon's outline differently, by up to two pixels
@@ -76,8 +76,11 @@ def take_in_edits(folder: ResultFolder, keep: Sequence[Path] = ()) -> list[str]:
         for photo_id in dict.fromkeys([*by_photo, *repainted_ids]):
             try:
                 _settle(folder, photo_id, by_photo[photo_id], intake)
-            except ConflictError as error:
-                conflicts.append(str(error))
+            except (ConflictError, InputError) as error:
+                if isinstance(error, ConflictError):
+                    conflicts.append(str(error))
+                else:
+                    intake.notices.append(Unread(f"An edit could not be taken in, and is left as it is. {error}"))
                 for each, _ in by_photo[photo_id]:
                     each.settled = False
         for each in edited:

@@ -13,7 +13,7 @@ from cgics_graph.batch.exports.ledger import IMAGE, Entry, ExportedFile, Ledger,
 from cgics_graph.batch.exports.split import split
 from cgics_graph.batch.folder import ResultFolder
 from cgics_graph.batch.following import follow
-from cgics_graph.batch.records import EXPORT, Result, digest, stamp
+from cgics_graph.batch.records import EXPORT, Result, digest, has_content
 from cgics_graph.errors import InputError, unknown
 
 __all__ = ["FORMATS", "Exported", "Selection", "check_formats", "export", "refresh_exports"]
@@ -103,6 +103,10 @@ class _Writer:
         photos = {}
         for record, name in zip(records, image_names(records, is_taken), strict=True):
             try:
+                if not has_content(self._folder.path / (record.instances or "")):
+                    raise InputError(
+                        f"The objects of {record.name} are lost. Reset any verdict, and run the job again."
+                    )
                 self._write_image(record, placed(record, name))
             except InputError as error:
                 self.notices.append(f"{error} It is left out of the export.")
@@ -235,7 +239,7 @@ class _Writer:
         return name not in self._before and os.path.lexists(self._path(name))
 
     def _has_content(self, name: str) -> bool:
-        return bool(stamp(self._path(name))[:1] > [0])
+        return has_content(self._path(name))
 
     def _path(self, name: str) -> Path:
         return inside(self._folder.path, f"{EXPORT}/{name}")

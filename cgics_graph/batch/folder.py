@@ -1,7 +1,7 @@
 """A result folder: one record a photo, which several threads and processes may read and change at once."""
 
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ from filelock import FileLock
 
 from cgics_graph.batch.changes import Change, inside, recover
 from cgics_graph.batch.exports.ledger import LEDGER
-from cgics_graph.batch.index import STATES, Index
+from cgics_graph.batch.index import BATCH, STATES, Index
 from cgics_graph.batch.migration import migrated, migrated_ledger
 from cgics_graph.batch.records import (
     JOB_FILE,
@@ -85,6 +85,13 @@ class ResultFolder:
         if record is None:
             raise InputError(f"{self.path} has no photo named {name!r}.")
         return record
+
+    def named(self, names: Sequence[str]) -> Iterator[Result]:
+        """The records of those names that have one. Taking the lock once for many is several times faster."""
+        for start in range(0, len(names), BATCH):
+            with self.locked():
+                batch = [self._index.find("name", name) for name in names[start : start + BATCH]]
+            yield from filter(None, batch)
 
     def by_id(self, photo_id: str) -> Result | None:
         with self.locked():

@@ -37,7 +37,7 @@ CREATE INDEX by_certainty ON records (turn, score, name, state, guidance);
 """
 _REPLACE = "INSERT OR REPLACE INTO records VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
 _CHUNK_BYTES = 2**20
-_BATCH = 500
+BATCH = 500  # records that are read at once
 
 
 class Index:
@@ -113,7 +113,7 @@ class Index:
     def after(self, name: str) -> list[Result]:
         """The next few stored records, by name."""
         query = "SELECT line FROM records WHERE name > ? AND state != 'pending' ORDER BY name LIMIT ?"
-        return [self._parse(line) for (line,) in self._db.execute(query, [name, _BATCH])]
+        return [self._parse(line) for (line,) in self._db.execute(query, [name, BATCH])]
 
     def lines(self) -> dict[str, bytes]:
         return dict(self._db.execute("SELECT name, line FROM records WHERE state != 'pending'"))

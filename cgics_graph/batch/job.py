@@ -1,9 +1,8 @@
 """Label many photos into a result folder."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, wait
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache, partial
+from functools import partial
 from pathlib import Path
 from threading import Event
 from typing import Any
@@ -13,19 +12,19 @@ from cgics_graph.batch.edits import take_in_edits
 from cgics_graph.batch.export import check_formats, refresh_exports
 from cgics_graph.batch.folder import ResultFolder
 from cgics_graph.batch.following import follow_photos
-from cgics_graph.batch.labelling import Done, Labeller, Task, failed
+from cgics_graph.batch.labelling import Labeller
 from cgics_graph.batch.marks import read_guidance
 from cgics_graph.batch.photos import find_photos
+from cgics_graph.batch.pipeline import results_of
 from cgics_graph.batch.predictions import store
 from cgics_graph.batch.publishing import publish
-from cgics_graph.batch.records import CURRENT_PROFILE, JOB_FILE, Result, digest, stamp
+from cgics_graph.batch.records import CURRENT_PROFILE, JOB_FILE, Result, has_content
 from cgics_graph.batch.references import has_references
 from cgics_graph.batch.resumable import job_lock
 from cgics_graph.batch.review import searches_of
 from cgics_graph.batch.teaching import fit_once, gather, remember
-from cgics_graph.batch.workers import Workers, in_process, on_cluster
+from cgics_graph.batch.workers import in_process, on_cluster
 from cgics_graph.errors import InputError
-from cgics_graph.io.files import read_bytes
 from cgics_graph.io.references import Example
 from cgics_graph.mllm.base import Proposer
 from cgics_graph.models.info import ModelInfo
@@ -97,7 +96,7 @@ def label_photos(
         names = followed.names if places else [record.name for record in folder.records() if not record.missing]
         todo = _to_do(folder, names)
         resumed = len(names) - len(todo)
-        if any(folder.get(name).state != "error" for name in todo):
+        if any(record.state != "error" for record in folder.named(todo)):
             begin_predicting(folder, inputs)
         if todo:
             # If the job is killed, the exports must not hold what has just left the records.
@@ -112,14 +111,14 @@ def label_photos(
             on_progress(resumed, resumed + len(todo))
             with on_cluster(labeller, client) if client else in_process(labeller) as workers:
                 blanks = (_blank(folder.find(name), plan.guidance) for name in todo)
-                results = _results(filter(None, blanks), workers, photo_batch, stop or Event())
+                results = results_of(filter(None, blanks), workers, photo_batch, stop or Event())
                 for count, done in enumerate(results, resumed + 1):
                     on_result(store(folder, done, plan.references, run))
                     on_progress(count, resumed + len(todo))
         if source:
             remember(folder, source)
         notices += followed.notices + publish(folder, formats)
-        records = list(filter(None, map(folder.find, names)))
+        records = list(folder.named(names))
         return Summary(records, resumed, info, list(dict.fromkeys(notices)), folder.labels)
 
 
@@ -146,17 +145,16 @@ def _to_do(folder: ResultFolder, names: Sequence[str]) -> list[str]:
     def is_done(record: Result) -> bool:
         if record.reviewed:
             return True
-        # A power cut can leave a file empty although its line was written.
         outputs = [record.mask, record.overlay, record.instances, *(finding.trace for finding in record.classes)]
-        is_whole = all(stamp(folder.path / name)[:1] > [0] for name in outputs if name)
+        is_whole = all(has_content(folder.path / name) for name in outputs if name)
         return record.status == "ok" and record.guidance == guidance and is_whole
 
-    return [name for name in names if (record := folder.find(name)) and not is_done(record)]
+    return [record.name for record in folder.named(names) if not is_done(record)]
 
 
 def _spread(folder: ResultFolder, todo: Sequence[str], limit: int) -> list[str]:
     """A few photos from all over the folder. Marked and failed ones would show nothing new."""
-    telling = [name for name in todo if (record := folder.get(name)).state != "error" and not record.marks] or todo
+    telling = [record.name for record in folder.named(todo) if record.state != "error" and not record.marks] or todo
     count = min(limit, len(telling))
     return [telling[position * len(telling) // count] for position in range(count)]
 
@@ -196,47 +194,3 @@ def _blank(record: Result | None, guidance: str) -> Result | None:
         return None
     whereabouts = record.model_dump(include={"query", "name", "source", "page", "pages"})
     return Result(**whereabouts, status="pending", guidance=guidance, release=RELEASE)
-
-
-def _results(blanks: Iterator[Result], workers: Workers, photo_batch: int, stop: Event) -> Iterator[Done]:
-    """Results as they come. This thread reads and writes while the workers compute, a few photos ahead of them."""
-    flying: dict[Future[list[Done]], list[Result]] = {}
-    read = lru_cache(maxsize=1)(_read)  # the pages of a file come one after another
-
-    def send(tasks: list[Task]) -> None:
-        flying[workers.submit(tasks)] = [blank for blank, _ in tasks]
-
-    def landed() -> Iterator[Done]:
-        for future in wait(flying, return_when=FIRST_COMPLETED).done:
-            sent = flying.pop(future)
-            try:
-                yield from future.result()
-            except workers.crashes:
-                yield from (failed(blank, "Every worker that tried this photo died.") for blank in sent)
-
-    group: list[Task] = []
-    for blank in blanks:
-        if stop.is_set():
-            break
-        try:
-            data, facts = read(blank.source)
-        except InputError as error:
-            yield failed(blank, error)
-            continue
-        group.append((blank.changed(**facts), data))
-        if len(group) == photo_batch:
-            send(group)
-            group = []
-        while len(flying) >= workers.room():
-            yield from landed()
-    if group and not stop.is_set():
-        send(group)
-    while flying:
-        yield from landed()
-
-
-def _read(source: str) -> tuple[bytes, dict[str, Any]]:
-    """A photo's bytes, and what recognises them later. The stamp comes first, so a change meanwhile is noticed."""
-    before = stamp(source)
-    data = read_bytes(Path(source))
-    return data, {"stamp": before, "sha256": digest(data)}

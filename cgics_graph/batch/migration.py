@@ -62,7 +62,8 @@ def _counted(folder: Path, record: Result) -> Result:
     try:
         counts = Counter(instance.label for instance in read_model(path, Instances).instances)
     except InputError:
-        return record  # the next job does the photo again
+        # The next job does the photo again. Nothing tells whether its mask was edited, so that is archived.
+        return record.changed(mask_sha256=record.mask and file_digest(inside(folder, record.mask)), mask_edited=True)
     classes = [finding.model_copy(update={"count": counts[finding.label]}) for finding in record.classes]
     return record.changed(count=counts.total(), classes=classes, instances_sha256=file_digest(path))
 

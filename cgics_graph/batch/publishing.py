@@ -6,7 +6,7 @@ from contextlib import suppress
 from cgics_graph.batch.edits import mask_differs, take_in_edits
 from cgics_graph.batch.export import refresh_exports
 from cgics_graph.batch.folder import ResultFolder
-from cgics_graph.batch.records import Result, stamp
+from cgics_graph.batch.records import Result, has_content
 from cgics_graph.batch.review import write_review
 from cgics_graph.batch.saving import save_objects
 from cgics_graph.errors import InputError
@@ -48,7 +48,7 @@ def _needs_mask(folder: ResultFolder, record: Result, class_count: int) -> bool:
     """Whether the mask is gone, or is black and white although there are several classes by now."""
     if record.mask is None:
         return False
-    if stamp(folder.path / record.mask)[:1] <= [0]:
+    if not has_content(folder.path / record.mask):
         return True
     return len(record.classes) <= 1 < class_count and not mask_differs(folder, record)
 

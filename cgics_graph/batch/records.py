@@ -46,6 +46,11 @@ def stamp(path: str | Path) -> list[int]:
     return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
 
 
+def has_content(path: Path) -> bool:
+    """A power cut can leave a file empty although its record was written."""
+    return any(stamp(path)[:1])
+
+
 def version_of(path: Path) -> list[int]:
     """Differs after every write to a file that others replace quickly, even within one tick of the clock."""
     try:

@@ -1,5 +1,6 @@
 """Putting objects into a photo's record, and into every file that shows them."""
 
+import unicodedata
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -26,7 +27,8 @@ def class_name(text: str, labels: Sequence[str]) -> str:
     if text in labels:
         return text
     name = " ".join(text.split())
-    if not name or not name.isprintable() or len(name) > MAX_LABEL_LETTERS:
+    has_control_codes = any(unicodedata.category(letter) in ("Cc", "Cs") for letter in name)
+    if not name or has_control_codes or len(name) > MAX_LABEL_LETTERS:
         raise InputError(f"{text[:40]!r} cannot name a class: use 1 to {MAX_LABEL_LETTERS} printable characters.")
     return next((label for label in labels if fold(label) == fold(name)), name)
 

@@ -1,5 +1,7 @@
 """A mask as the polygons and run lengths that annotation formats store."""
 
+from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any
 
 import cv2
@@ -35,13 +37,8 @@ def run_lengths(region: Region) -> dict[str, Any]:
     return {"size": [height, width], "counts": rle["counts"].decode()}
 
 
-def polygons(region: Region) -> list[Polygon]:
-    """One polygon a piece, through its edge pixels. Readers that paint the outline too get the mask exactly."""
-    return [_padded(piece) + region.box[:2] for piece in _pieces(region.crop)]
-
-
 def outline(region: Region) -> Polygon:
-    """All of `polygons` as one, for formats in which an object is one polygon."""
+    """One polygon through the edge pixels. Readers that paint the outline too get the mask, and its pieces' joins."""
     return _padded(_joined(_pieces(region.crop))) + region.box[:2]
 
 
@@ -78,12 +75,51 @@ def _pieces(mask: Mask) -> list[Polygon]:
 
 
 def _joined(pieces: list[Polygon]) -> Polygon:
-    """Pieces as one polygon. Each hangs from those before it by a short line of no width."""
-    whole, *others = sorted(pieces, key=len, reverse=True)
-    for piece in others:
-        hook = _nearest(whole, piece.mean(0))
-        whole = _spliced(whole, hook, piece, _nearest(piece, whole[hook]))
-    return whole
+    """Pieces as one polygon. Each hangs from a neighbour by a short line of no width."""
+    if len(pieces) == 1:
+        return pieces[0]
+
+    # Turn each piece so that it starts where its line arrives, and note the corner that the line leaves from.
+    rings = {0: pieces[0]}
+    lines: dict[int, list[tuple[int, int]]] = defaultdict(list)
+    for parent, child in _shortest_tree(np.array([piece.mean(0) for piece in pieces])):
+        hook = _nearest(rings[parent], pieces[child].mean(0))
+        ring = np.roll(pieces[child], -_nearest(pieces[child], rings[parent][hook]), 0)
+        rings[child] = np.concatenate([ring, ring[:1]])
+        lines[parent].append((hook, child))
+
+    # Walk round the first piece, and at each line round the piece that hangs there. Recursion would go too deep.
+    for leaving in lines.values():
+        leaving.sort(reverse=True)
+    stretches = []
+    unfinished = [(0, 0)]
+    while unfinished:
+        number, start = unfinished.pop()
+        if lines[number]:
+            hook, child = lines[number].pop()
+            stretches.append(rings[number][start : hook + 1])
+            unfinished += [(number, hook), (child, 0)]
+        else:
+            stretches.append(rings[number][start:])
+    return np.concatenate(stretches)
+
+
+def _shortest_tree(points: NDArray[np.float64]) -> Iterator[tuple[int, int]]:
+    """Prim's algorithm, from the first point: each step links the nearest loose point to one that is in the tree."""
+    is_loose = np.ones(len(points), bool)
+    distances = np.full(len(points), np.inf)
+    parents = np.zeros(len(points), int)
+    xs, ys = points.T
+    newest = 0
+    for _ in range(len(points) - 1):
+        is_loose[newest] = False
+        distances[newest] = np.inf
+        from_newest = (xs - xs[newest]) ** 2 + (ys - ys[newest]) ** 2
+        is_nearer = is_loose & (from_newest < distances)
+        distances[is_nearer] = from_newest[is_nearer]
+        parents[is_nearer] = newest
+        newest = int(distances.argmin())
+        yield int(parents[newest]), newest
 
 
 def _spliced(outer: Polygon, at: int, ring: Polygon, start: int) -> Polygon:

@@ -97,7 +97,9 @@ def _write_coco(
 
 def _read_coco(text: str, sizes: Sizes, labels: Sequence[str]) -> dict[str, list[Shape]]:
     coco = json.loads(text)
-    names = {category["id"]: str(category["name"]) for category in coco["categories"]}
+    names = {
+        category["id"]: "" if category["name"] is None else str(category["name"]) for category in coco["categories"]
+    }
     ours = {PurePosixPath(image).name: image for image in sizes}  # other tools put their own folders in front
     images = {image["id"]: ours.get(PurePosixPath(image["file_name"]).name) for image in coco["images"]}
     found: dict[str, list[Shape]] = {image: [] for image in images.values() if image}
@@ -166,7 +168,7 @@ def _write_labelme(photos: Iterable[Labelled], labels: Sequence[str]) -> str:
 def _read_labelme(text: str, sizes: Sizes, labels: Sequence[str]) -> dict[str, list[Shape]]:
     ((image, size_hw),) = sizes.items()
     data = json.loads(text)
-    if (data.get("imageHeight") or size_hw[0], data.get("imageWidth") or size_hw[1]) != size_hw:
+    if (int(data.get("imageHeight") or size_hw[0]), int(data.get("imageWidth") or size_hw[1])) != size_hw:
         raise ValueError(f"it describes an image of another size than {size_hw[1]} x {size_hw[0]}")
 
     def read(positions: Iterable[int]) -> Annotation:
