@@ -87,7 +87,7 @@ def test_exporting_loads_no_model_and_no_graph(ring):
         "from cgics_graph.cli import main; main()"
     )
     command = [sys.executable, "-c", program, "export", "out", "--format", "coco", "--val", "0.5"]
-    assert "Exported 1 objects in 2 of 2 photos" in subprocess.check_output(command, text=True)
+    assert "Exported 1 object in 2 of 2 photos" in subprocess.check_output(command, text=True)
 
 
 def test_filters(cgics):

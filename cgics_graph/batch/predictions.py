@@ -1,7 +1,6 @@
 """Storing a prediction, unless a person has had their say in the meantime."""
 
 import errno
-import os
 from collections.abc import Mapping, Sequence
 
 from cgics_graph.batch.changes import inside
@@ -68,7 +67,7 @@ def _make_way(edit: Edit, result: Result, names: Sequence[str]) -> bool:
 
     That mask stays: it differs from the prediction, and so is taken in as a correction.
     """
-    there = [name for name in names if os.path.lexists(inside(edit.root, name))]
+    there = [name for name in names if inside(edit.root, name).is_file()]
     if there == [result.mask]:  # a mask of ours would have its instances and traces beside it
         return True
     for name in there:

@@ -84,6 +84,7 @@ def export(
     from cgics_graph.batch.folder import ResultFolder
     from cgics_graph.batch.publishing import mixture_notices, write_views
     from cgics_graph.cli.console import say
+    from cgics_graph.tracing.wording import counted
 
     try:
         selection = exporting.Selection.model_validate({"only": only, "min_score": min_score, "val": val, "seed": seed})
@@ -94,7 +95,8 @@ def export(
     write_views(results)
     status = tell(exported.notices + mixture_notices(results))
     counts = results.counts()
-    say(f"Exported {exported.objects} objects in {exported.photos} of {counts['total']} photos to {folder / 'export'}.")
+    held = f"{counted(exported.objects, 'object')} in {exported.photos} of {counted(counts['total'], 'photo')}"
+    say(f"Exported {held} to {folder / 'export'}.")
     if counts["missing"]:
         say(f"Missing photos, whose labels are kept: {counts['missing']}.")
     raise Exit(status)
