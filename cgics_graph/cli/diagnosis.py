@@ -63,7 +63,8 @@ def diagnose(settings: Settings, verify: bool = False) -> Iterator[Check]:
     elif fault := driver_fault():  # the CPU was asked for by name, so a run does not need the GPU
         yield Check("GPU", False, f"PyTorch cannot use it: {fault}", needed=False)
     yield _check("sam3 weights", lambda: _sam3_weights(segmenter.weights), backend == "sam3")
-    yield _check("sam3-meta", lambda: _meta(segmenter), backend == "sam3-meta")
+    if backend == "sam3-meta":
+        yield _check("sam3-meta", lambda: _meta(segmenter))
     yield _check(
         "lite weights", lambda: _weights(lite.DETECTOR, lite.FEATURES, lite.OUTLINER, lite.WORDS), backend == "lite"
     )

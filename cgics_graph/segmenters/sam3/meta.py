@@ -48,7 +48,7 @@ def import_meta(dtype: torch.dtype) -> tuple[Any, Any]:
     try:
         from sam3.model.sam3_image_processor import Sam3Processor
         from sam3.model_builder import build_sam3_image_model
-    except ImportError as error:
+    except Exception as error:  # a copy that does not suit this numpy or torch raises what it likes
         raise SetupError(f"The sam3-meta back end cannot import Meta's sam3 package ({error}). {INSTALL}") from error
     finally:  # importing it turns TF32 on for the whole process
         torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32 = tf32

@@ -13,7 +13,7 @@ from cgics_graph.errors import SetupError
 from cgics_graph.io.images import Photo
 from cgics_graph.log import log
 from cgics_graph.masks import Box, Logits, Point
-from cgics_graph.models.compute import dtype_name, exclusive, pick_device, pick_dtype
+from cgics_graph.models.compute import dtype_name, exclusive, is_out_of_memory, pick_device, pick_dtype
 from cgics_graph.models.hub import fetch, load_model, revision
 from cgics_graph.models.info import ModelInfo
 from cgics_graph.segmenters.sam3.checkpoint import (
@@ -34,10 +34,6 @@ GPU_BATCH = 8
 GPU_PHOTO_BATCH = 4
 CACHED_PER_PHOTO = 4
 """Room in the cache for each photo of a batch: itself, its canvas, and as much again for the batch before."""
-DOES_NOT_FIT = (
-    "SAM3 does not fit in the GPU's free memory, even a phrase at a time. Leave it more (for vLLM, lower "
-    "--gpu-memory-utilization), or choose another card with segmenter.device."
-)
 
 
 class Sam3Segmenter(Sam3Method):
@@ -94,7 +90,9 @@ class Sam3Segmenter(Sam3Method):
         while self.photo_batch > 1 and (batch := waiting[: self.photo_batch]):
             try:
                 encodings = self.network.encode([photo.pixels for photo in batch])
-            except torch.OutOfMemoryError:
+            except RuntimeError as error:
+                if not is_out_of_memory(error):
+                    raise
                 self.network.launch.stop_recording()
                 self.photo_batch //= 2  # down to one at a time, which `ground` does when a photo is needed
                 log.warning("out_of_gpu_memory", photo_batch=self.photo_batch)
@@ -122,9 +120,9 @@ class Sam3Segmenter(Sam3Method):
                     prompts = [torch.cat([text, geometry]) for text in self._read(batch)]
                     results += self.network.ground(image, prompts, heads, threshold)
                 return results
-            except torch.OutOfMemoryError as error:
-                if cleared:
-                    raise SetupError(DOES_NOT_FIT) from error
+            except RuntimeError as error:
+                if cleared or not is_out_of_memory(error):
+                    raise
             # Outside the handler, since the error holds on to the failed pass's tensors.
             if self.network.launch.records:
                 self.network.launch.stop_recording()
