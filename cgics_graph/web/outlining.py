@@ -27,7 +27,12 @@ KEPT_WINDOWS = 24  # 4 MB each
 MAX_CLICKS = 64
 SMALL = 1 / 12  # an object under this share of its window spans about ten of SAM's pixels, too few for a fair outline
 CLOSE_UP = 6  # a closer window is at least this many times as wide as its object
-MIN_WINDOW = 128  # SAM draws a window of this side pixel for pixel
+MIN_WINDOW = 256  # closer than this, nuclei are drawn no better, and fewer of them share a window
+SURE = 0.8  # clicks on fruit and car parts score above this, and most on nuclei seen from afar score below
+LOST = 0.5  # below this the score says little, and the smallest guess is the least harmful one
+HOPELESS = 0.05  # such a guess is most of the window, and the slowest one to enlarge
+MERIT_SLACK = 0.1  # a closer look is finer in itself, so it is taken even if it scores this much less
+STEP_CLOSER = 4  # how many times closer to look when nothing tells the object's size
 SPECK = 0.1  # a piece or a hole under this share of the largest piece is noise
 SIZE_WEIGHT = 0.1  # quality that an outline loses for each factor of e between its area and the expected one
 
@@ -62,10 +67,20 @@ class Marks(BaseModel):
     """That of the class's other objects. It settles whether a lone click means a part, the object or its group."""
 
     @property
+    def is_lone_click(self) -> bool:
+        return self.box is None and len(self.inside) + len(self.outside) == 1
+
+    @property
     def extent(self) -> Box:
         corners = [self.box[:2], self.box[2:]] if self.box else []
         xs, ys = zip(*corners, *self.inside, *self.outside, strict=True)
         return min(xs), min(ys), max(xs), max(ys)
+
+
+class _Guess(NamedTuple):
+    region: Region
+    merit: float
+    """SAM's own estimate of its quality, less for an unexpected size."""
 
 
 class Outlines(NamedTuple):
@@ -120,29 +135,36 @@ class Outlining:
             ready[picture.whole] = self._looking.submit(self._encode, picture, picture.whole).result()
         windows = sorted((window for window in ready if _contains(window, marks.extent)), key=_side)
 
-        def draw(window: Window, marks: Marks) -> list[Region]:
+        def draw(window: Window, marks: Marks) -> list[_Guess]:
             return self._drawing.submit(self._draw, picture, window, ready[window], marks).result()
 
         # Begin at about the scale of the view, and step back for as long as the window cuts the object.
         least = min(_side(view), _side(picture.whole)) / 2
         for window in (window for window in windows if _side(window) >= least):
-            regions = draw(window, marks)
-            if regions and not _is_cut(regions[0], window):
+            guesses = draw(window, marks)
+            if guesses and not _is_cut(guesses[0].region, window):
                 break
+        regions = [guess.region for guess in guesses]
 
-        # A speck that SAM cannot see from this far gives no region, so the marks say where to look.
-        found = regions[0].box if regions else marks.extent
+        # A sure outline says where the object is. Without one, it may be too small for SAM to see from this far.
+        sure = bool(guesses) and (guesses[0].merit >= SURE or not marks.is_lone_click)
+        found = regions[0].box if sure else _likely_box(marks, window)
         closer = _close_up(found, picture.whole)
         if _side(found) >= SMALL * _side(window) or _side(closer) > _side(window) / 2:
             return Outlines(regions, None)
-        if regions and marks.expected_area is None:
+        nearby = [near for near in windows if _side(near) <= _side(closer) and _has_room(near, found, picture.whole)]
+        if not nearby:
+            return Outlines(regions, None if closer in ready else closer)
+
+        if sure and marks.expected_area is None:
             marks = marks.model_copy(update={"expected_area": _area(regions[0])})
-        for near in windows:
-            if _side(near) <= _side(closer) and _contains(near, found):
-                finer = draw(near, marks)
-                if finer and not _is_cut(finer[0], near):
-                    return Outlines(finer, None)
-        return Outlines(regions, None if closer in ready else closer)
+        finer = draw(nearby[-1], marks)
+        if not finer or _is_cut(finer[0].region, nearby[-1]):
+            return Outlines(regions, None)
+        if guesses and finer[0].merit < min(guesses[0].merit, SURE) - MERIT_SLACK:
+            return Outlines(regions, None)
+        # A doubtful click may have meant the large thing after all, so that stays among the guesses.
+        return Outlines([guess.region for guess in finer] + ([] if sure else regions[:1]), None)
 
     def _ready(self, picture: Picture) -> dict[Window, Any]:
         with self._lock:
@@ -157,7 +179,7 @@ class Outlining:
                 self._encoded[picture.key, window] = encoded
         return encoded
 
-    def _draw(self, picture: Picture, window: Window, encoded: Any, marks: Marks) -> list[Region]:
+    def _draw(self, picture: Picture, window: Window, encoded: Any, marks: Marks) -> list[_Guess]:
         left, top, right, bottom = window
 
         def within(point: Sequence[float]) -> Point:
@@ -166,15 +188,20 @@ class Outlining:
         box = (*within(marks.box[:2]), *within(marks.box[2:])) if marks.box else None
         inside = [within(point) for point in marks.inside]
         outside = [within(point) for point in marks.outside]
-        ranked = []
-        for logits, quality in zip(*self._model.draw_marks(encoded, box, inside, outside), strict=True):
+        every_logits, qualities = self._model.draw_marks(encoded, box, inside, outside)
+        smallest = min(map(np.count_nonzero, every_logits > 0))
+        guesses = []
+        for logits, quality in zip(every_logits, qualities, strict=True):
+            if quality < HOPELESS and np.count_nonzero(logits > 0) > smallest:
+                continue
             region = Region.of(_without_specks(logits, inside), (bottom - top, right - left))
             if region.empty:
                 continue
-            if marks.expected_area:
-                quality -= SIZE_WEIGHT * abs(math.log(_area(region) / marks.expected_area))
-            ranked.append((quality, region.moved(left, top, picture.pixels.shape[:2])))
-        return [region for _, region in sorted(ranked, key=lambda pair: -pair[0])]
+            oddness = abs(math.log(_area(region) / marks.expected_area)) if marks.expected_area else 0
+            guesses.append(_Guess(region.moved(left, top, picture.pixels.shape[:2]), quality - SIZE_WEIGHT * oddness))
+        if all(guess.merit < LOST for guess in guesses):
+            return sorted(guesses, key=lambda guess: _area(guess.region))
+        return sorted(guesses, key=lambda guess: -guess.merit)
 
 
 def _without_specks(logits: np.ndarray, clicks: Sequence[Point]) -> np.ndarray:
@@ -194,6 +221,24 @@ def _without_specks(logits: np.ndarray, clicks: Sequence[Point]) -> np.ndarray:
 def _pieces(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     _, numbers, stats, _ = cv2.connectedComponentsWithStats(mask.view(np.uint8))
     return numbers, stats[:, cv2.CC_STAT_AREA]
+
+
+def _likely_box(marks: Marks, window: Window) -> Box:
+    """Where an object is that SAM has not made out."""
+    if not marks.is_lone_click:
+        return marks.extent
+    side = math.sqrt(marks.expected_area) if marks.expected_area else _side(window) / (STEP_CLOSER * CLOSE_UP + 1)
+    x, y = marks.inside[0]
+    return x - side / 2, y - side / 2, x + side / 2, y + side / 2
+
+
+def _has_room(window: Window, box: Box, whole: Window) -> bool:
+    """Whether the window holds the box with a margin, as far as the photo goes."""
+    margin = _side(box) / 2
+    x0, y0, x1, y1 = box
+    return _contains(
+        window, (max(0, x0 - margin), max(0, y0 - margin), min(whole[2], x1 + margin), min(whole[3], y1 + margin))
+    )
 
 
 def _close_up(box: Box, whole: Window) -> Window:

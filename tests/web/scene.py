@@ -46,7 +46,7 @@ class DiscSegmenter(ScriptedSegmenter):
 
     def segment(self, query, prompt, settings):
         score = float(query.pixels[0, 0, 0]) / 100
-        return Answer(score, [(score, piece) for piece in pieces(query.pixels[..., 0] > 127)], quality=score)
+        return Answer(score, [(score, piece) for piece in pieces(query.pixels[..., 0] > 127)], quality=1)
 
 
 class DiscOutliner:

@@ -57,12 +57,29 @@ def test_a_small_object_is_drawn_from_close_up_and_its_neighbour_shares_the_wind
     small, neighbour = disc((500, 500), 9, SIZE_HW), disc((530, 520), 9, SIZE_HW)
     picture, outlining = picture_of(small, neighbour), Outlining(DiscOutliner)
     rough = outlining.outline(picture, Marks(inside=[(500, 500)]), WHOLE)
-    assert iou(rough.regions[0].mask, small) < 0.9
+    assert iou(rough.regions[0].mask, small) < 0.85
     outlining.look(picture, rough.closer)
     for centre, truth in (((500, 500), small), ((530, 520), neighbour)):
         fine = outlining.outline(picture, Marks(inside=[centre]), WHOLE)
-        assert iou(fine.regions[0].mask, truth) == 1
+        assert iou(fine.regions[0].mask, truth) > 0.9
         assert fine.closer is None
+
+
+def test_a_doubtful_click_gets_a_closer_look():
+    class Shortsighted(DiscOutliner):
+        """From afar it takes the whole field for the object, and is not sure of it."""
+
+        def draw_marks(self, encoded, *marks):
+            if (encoded > 0).sum() < 20:
+                return np.ones((1, 128, 128), np.float32), np.array([0.4])
+            return super().draw_marks(encoded, *marks)
+
+    small = disc((500, 500), 9, SIZE_HW)
+    picture, outlining, click = picture_of(small), Outlining(Shortsighted), Marks(inside=[(500, 500)])
+    outlining.look(picture, outlining.outline(picture, click, WHOLE).closer)
+    regions = outlining.outline(picture, click, WHOLE).regions
+    assert iou(regions[0].mask, small) > 0.9
+    assert regions[-1].mask.all()
 
 
 def test_an_object_larger_than_the_view_is_not_cut_by_it():

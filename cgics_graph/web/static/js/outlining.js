@@ -13,6 +13,8 @@ const ZOOMED = 1.5;
 let lastTurn = Promise.resolve();
 let looking = false;
 const prepared = new WeakSet();
+/** Outlines that await a closer look. They say nothing about how large such objects are. */
+const roughMasks = new WeakSet();
 
 /** Resolves when every click so far has had its effect. */
 export const outlined = () => lastTurn;
@@ -35,7 +37,7 @@ function inTurn(place, work) {
 }
 
 function typicalArea(photo, label, id) {
-  const peers = photo.objects.filter((object) => object.label === label && object.id !== id);
+  const peers = photo.objects.filter((object) => object.label === label && object.id !== id && !roughMasks.has(object.mask));
   const areas = peers.map((object) => areaOf(object.mask)).sort((a, b) => a - b);
   return areas[Math.floor(areas.length / 2)];
 }
@@ -56,7 +58,8 @@ function withOutline(photo, object, marks, choices) {
 async function refine(photo, id, closer, view) {
   const current = () => photo.objects.find((object) => object.id === id);
   const rough = current();
-  const untouched = () => current()?.mask === rough.mask && !photo.canRedo && photo === store.photo;
+  roughMasks.add(rough.mask);
+  const untouched = () => current()?.marks === rough.marks && current().choices === rough.choices && !photo.canRedo && photo === store.photo;
   await post("look", { name: photo.name, window: closer });
   if (!untouched()) return;
   const { masks } = await ask(photo, rough.marks, view, rough);

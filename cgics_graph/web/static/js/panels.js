@@ -31,6 +31,14 @@ function rename(label) {
   if (name && name !== label) changeClasses("rename", { label, name }, name);
 }
 
+/** The class's colour, with the key that chooses it. */
+function keyCap(label, index) {
+  const cap = swatch(classColour(label));
+  cap.classList.add("key");
+  cap.textContent = index < 9 ? index + 1 : "";
+  return cap;
+}
+
 function showClasses() {
   const objects = store.photo?.objects ?? [];
   const counts = labels().map((label) => objects.filter((object) => object.label === label).length);
@@ -38,14 +46,13 @@ function showClasses() {
     h(
       "li.item",
       { ariaCurrent: label === store.label, title: label, onclick: () => chooseClass(label) },
-      swatch(classColour(label)),
+      keyCap(label, index),
       h("span.name", {}, label),
       h("span.actions", {},
         iconButton("rename", "Rename the class", () => rename(label)),
         iconButton("trash", "Remove the class", () => changeClasses("remove", { label })),
       ),
       h("span.count", { title: "Objects in this photo" }, number(counts[index])),
-      index < 9 && h("kbd", {}, String(index + 1)),
     );
   fillIfChanged(byId("classes"), [labels(), counts, store.label], () => labels().map(row));
   newClass.placeholder = counts.length ? "Add a class" : "Name what you want to find";

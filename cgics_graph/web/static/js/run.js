@@ -9,18 +9,27 @@ import { stateBadge, thumbnail } from "./thumbnails.js";
 
 let cards = new Map();
 
-async function setConcepts(label, phrases) {
-  await post("concepts", { label, phrases });
-  await refreshStatus();
+let lastChange = Promise.resolve();
+
+/** Changes take turns, and each starts from the outcome of the one before, however quickly they are made. */
+function changeConcepts(label, change) {
+  const apply = async () => {
+    const { concepts } = store.status.classes.find((entry) => entry.label === label);
+    await post("concepts", { label, phrases: change(concepts) });
+    await refreshStatus();
+  };
+  lastChange = lastChange.then(apply, apply);
 }
 
 function conceptEditor({ label, concepts: phrases, edited, searched }) {
-  const drop = (phrase) => setConcepts(label, phrases.filter((other) => other !== phrase));
+  const drop = (phrase) => changeConcepts(label, (now) => now.filter((other) => other !== phrase));
   const chip = (phrase) => h("span.chip", {}, phrase, iconButton("close", `Remove ${phrase}`, () => drop(phrase)));
   const input = h("input", { type: "text", placeholder: "Add a concept", ariaLabel: `Add a concept for ${label}` });
   const onsubmit = (event) => {
     event.preventDefault();
-    if (input.value.trim()) setConcepts(label, [...phrases, input.value.trim()]);
+    const phrase = input.value.trim();
+    input.value = "";
+    if (phrase) changeConcepts(label, (now) => [...now, phrase]);
   };
   const trace = { href: address("trace", { label }), target: "_blank", title: "Open the trace of the search" };
   const absent = searched || edited ? "No concept: it is found by likeness to your marks." : "The first run searches for these.";
@@ -30,7 +39,7 @@ function conceptEditor({ label, concepts: phrases, edited, searched }) {
     h("div.row", {},
       swatch(classColour(label)),
       h("strong.name", {}, label),
-      edited && h("button.plain.small", { onclick: () => setConcepts(label, null), title: "Leave it to the search" }, "Reset"),
+      edited && h("button.plain.small", { onclick: () => changeConcepts(label, () => null), title: "Leave it to the search" }, "Reset"),
       searched && h("a.trace", trace, "Trace", icon("external")),
     ),
     phrases.length ? h("div.chips", {}, phrases.map(chip)) : h("p.soft", {}, absent),

@@ -128,9 +128,10 @@ function tag(text, x, y, colour) {
 }
 
 function paintTag(object) {
-  const [x, y, width, height] = screenRectangle(boxOf(object.mask));
+  const [, , width, height] = screenRectangle(boxOf(object.mask));
+  const [x, y] = viewport.toScreen([object.mask.rows[0][0], object.mask.top]); // a box's corner can be far from a slanted object
   const telling = labels().length > 1 && Math.max(width, height) >= MIN_TAGGED_SIDE;
-  if (telling || object.id === store.hoveredId) tag(object.label, x, y, objectColour(object));
+  if (telling || object.id === store.hoveredId) tag(object.label, x - TAG_HEIGHT, Math.max(TAG_HEIGHT, y), objectColour(object));
 }
 
 function dashedBox(box, colour) {
