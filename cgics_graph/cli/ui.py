@@ -33,3 +33,4 @@ def ui(
             while True:
                 time.sleep(60)
         signal.signal(signal.SIGINT, stop_at_once)
+        say("Stopping.")

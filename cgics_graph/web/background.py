@@ -16,7 +16,6 @@ from typing import Any, Literal
 from cgics_graph.batch.folder import ResultFolder
 from cgics_graph.batch.resumable import MixedResultsError
 from cgics_graph.errors import CgicsError, InputError
-from cgics_graph.io.files import confined_to
 from cgics_graph.mllm.base import Proposer
 from cgics_graph.segmenters.base import Segmenter
 from cgics_graph.settings import Settings
@@ -132,8 +131,7 @@ def _work(setup: Setup, pipe: Connection) -> None:
     while True:
         task, redo = orders.get()
         try:
-            with confined_to(setup.roots):
-                _perform(setup, task, redo, stop, _Reporter(pipe))
+            _perform(setup, task, redo, stop, _Reporter(pipe))
         except CgicsError as error:
             pipe.send({"error": str(error), "mixed": isinstance(error, MixedResultsError)})
         pipe.send({"running": False})

@@ -12,6 +12,7 @@ from cgics_graph.batch.following import follow
 from cgics_graph.batch.publishing import publish
 from cgics_graph.batch.records import search_trace
 from cgics_graph.errors import CgicsError
+from cgics_graph.io.files import confined_to
 from cgics_graph.web.background import Background, Setup
 from cgics_graph.web.downloads import Downloads
 from cgics_graph.web.outlining import OutlineModel, Outlining
@@ -34,7 +35,8 @@ class Workspace:
 
     def scan(self) -> None:
         """Catch up with the disk: photos that came, went or moved, and labels that were edited elsewhere."""
-        with self._scanning:
+        # A photo that may not be served is still there, and must not be taken for a missing one.
+        with self._scanning, confined_to(None):
             try:
                 self.notices = follow(self.folder, [self.setup.photos])
                 self.notices += take_in_edits(self.folder)

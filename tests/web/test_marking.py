@@ -12,7 +12,7 @@ from cgics_graph.batch import references
 from cgics_graph.batch.folder import ResultFolder
 from cgics_graph.errors import OutputError
 from cgics_graph.masks import iou
-from tests.web.scene import LEFT, MIDDLE, RIGHT, disc, save_photo
+from tests.web.scene import LEFT, MIDDLE, RIGHT, disc, marked_folder, save_photo
 
 CLOSE = 0.95
 
@@ -131,7 +131,8 @@ def test_a_speck_on_a_large_photo_is_seen_and_outlined_at_full_resolution(serve,
     with user.page.expect_response(lambda response: "window=" in response.url):
         user.zoom(centre, 16)
     lone_pixel_is_shown = """async () => {
-        const { canvas, viewport } = await import("/static/js/stage.js");
+        const { viewport } = await import("/static/js/stage.js");
+        const canvas = document.getElementById("backdrop");
         const grey = () => canvas.getContext("2d").getImageData(...viewport.toScreen([1450.5, 560.5]), 1, 1).data[0];
         for (let frame = 0; frame < 2000 && grey() !== 120; frame++) await new Promise(requestAnimationFrame);
         return grey() === 120;
@@ -160,6 +161,17 @@ def test_names_stay_text_and_an_unreadable_photo_gets_a_message(serve, visit):
 
     user.press("ArrowRight")
     expect(user.page.locator("#notice")).to_contain_text("Cannot read")
+
+
+def test_the_marks_of_a_deleted_photo_can_be_taken_back(photos, serve, visit):
+    folder = marked_folder()
+    Path("photos/a.png").unlink()
+    user = visit(serve())
+    expect(user.page.locator("#photo-total")).to_have_text("5 photos")
+    user.page.get_by_label("Which photos").select_option("marked")
+    user.button("Remove its marks").click()
+    expect(user.page.locator("#photo-total")).to_have_text("0 photos")
+    assert not references.has_references(folder)
 
 
 def test_a_long_list_holds_only_the_rows_on_screen(serve, visit):

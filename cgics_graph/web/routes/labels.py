@@ -72,6 +72,11 @@ def mark(here: Here, body: Content) -> dict[str, Any]:
     return summary(record)
 
 
+@router.post("/unmark")
+def unmark(here: Here, body: Which) -> dict[str, Any]:
+    return summary(references.unmark(here.folder, body.name, body.revision))
+
+
 @router.post("/labels")
 def correct(here: Here, body: Content) -> dict[str, Any]:
     return summary(reviewing.correct(here.folder, body.name, body.instances(here), body.revision))

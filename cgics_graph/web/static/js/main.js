@@ -6,7 +6,7 @@ import "./keys.js";
 import "./run.js";
 import { ApiError, post } from "./api.js";
 import { unsaved } from "./document.js";
-import { byId, counted, fill, icon, number, toast } from "./dom.js";
+import { byId, counted, fillIfChanged, icon, number, toast } from "./dom.js";
 import { goTo, restorePlace } from "./opening.js";
 import { keepStatusFresh, on, refreshStatus, store } from "./store.js";
 
@@ -20,7 +20,7 @@ function showSaving() {
   if (store.outage) [state, text] = ["failed", "Offline"];
   if (busy) [state, text] = failure ? ["failed", "Not saved"] : ["saving", "Saving"];
   byId("saving").dataset.state = state;
-  fill(byId("saving"), icon(state), text);
+  fillIfChanged(byId("saving"), text, () => [icon(state), text]);
 
   byId("banner").hidden = !failure && !store.outage;
   byId("banner").textContent = failure ? `Your last change is not saved, and will be tried again. ${failure}` : store.outage;

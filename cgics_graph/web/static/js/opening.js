@@ -1,6 +1,6 @@
 // Which step and photo the page shows. Both are in the address, so a reload comes back to them.
 
-import { getPicture } from "./api.js";
+import { get, getPicture, post } from "./api.js";
 import { PhotoDocument } from "./document.js";
 import { byId, fill, h } from "./dom.js";
 import { outlined } from "./outlining.js";
@@ -50,8 +50,22 @@ export async function openPhoto(name) {
     if (mine === turn) show(photo, picture);
     else picture.close();
   } catch (error) {
-    if (mine === turn) show(null, null, h("h2", {}, "This photo cannot be shown"), h("p", { role: "alert" }, error.message));
+    if (mine !== turn) return;
+    show(null, null, h("h2", {}, "This photo cannot be shown"), h("p", { role: "alert" }, error.message));
+    if (store.step === "mark") offerUnmarking(name);
   }
+}
+
+/** The marks of a photo that is gone go on teaching the model, so there must be a way to take them back. */
+async function offerUnmarking(name) {
+  const { records } = await get("photos", { show: "marked", search: name });
+  const record = records.find((listed) => listed.name === name);
+  if (!record || name !== opened.name) return;
+  const onclick = async ({ target }) => {
+    await post("unmark", { name, revision: record.revision });
+    target.remove();
+  };
+  byId("notice").append(h("div.row", {}, h("button", { onclick }, "Remove its marks")));
 }
 
 /** Without a name, the step's list opens its first photo. */

@@ -5,7 +5,7 @@ import { byId, counted, debounced, fill, fillIfChanged, h, icon, toast } from ".
 import { goTo, openPhoto, opened, showNotice } from "./opening.js";
 import { outlined } from "./outlining.js";
 import { isFiltered, move, neighbour, openAt, restart, showOnly } from "./photolist.js";
-import { on, refreshStatus, store } from "./store.js";
+import { emit, on, refreshStatus, store } from "./store.js";
 import { stateBadge } from "./thumbnails.js";
 
 const threshold = byId("threshold");
@@ -26,6 +26,7 @@ export async function decide(verdict) {
     const next = await neighbour(1);
     const before = photo.record.state;
     photo.record = await post("verdict", { name: photo.name, revision: photo.record.revision, verdict });
+    emit("photo");
     lastVerdict = { record: photo.record, before };
     toast(`${verdict === "accepted" ? "Accepted" : "Rejected"} ${photo.name}.`, { undo: undoVerdict });
     if (next) await openAt(next);

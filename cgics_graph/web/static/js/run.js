@@ -47,12 +47,20 @@ function conceptEditor({ label, concepts: phrases, edited, searched }) {
   );
 }
 
-function actions({ ready, results, waiting, stale }) {
-  const button = (primary, text, onclick, symbol) => h(primary ? "button.primary" : "button", { onclick }, symbol && icon(symbol), text);
+function actions({ ready, results, waiting, failed, stale }) {
+  const button = (primary, text, onclick, symbol) =>
+    h(primary ? "button.primary" : "button", { onclick }, symbol && icon(symbol), text);
   if (!ready) {
-    return [h("p.soft", {}, "Outline an object or two first, so that the model knows what to find."), button(true, "Go to Mark", () => goTo("mark"))];
+    const advice = "Outline an object or two first, so that the model knows what to find.";
+    return [h("p.soft", {}, advice), button(true, "Go to Mark", () => goTo("mark"))];
   }
-  if (!waiting) return [h("p.soft", {}, "Every photo has a result."), button(true, "Review the results", () => goTo("review"))];
+  if (waiting === failed) {
+    return [
+      h("p.soft", {}, failed ? "Review lists the photos that failed, and why." : "Every photo has a result."),
+      button(true, "Review the results", () => goTo("review")),
+      failed > 0 && button(false, `Try ${counted(failed, "photo")} again`, () => startJob("run")),
+    ];
+  }
 
   // The whole folder is offered first only once there are results to judge the marks by.
   const previewed = results > 0;
@@ -71,7 +79,8 @@ function showControls() {
   if (store.step !== "run") return;
   const { counts, classes, has_references: ready, has_run: hasRun, job } = store.status;
   const waiting = counts.pending + counts.stale + counts.error;
-  const state = { ready, waiting, stale: hasRun ? counts.stale : 0, results: counts.predicted - counts.stale };
+  const results = counts.predicted - counts.stale;
+  const state = { ready, waiting, results, failed: counts.error, stale: hasRun ? counts.stale : 0 };
   byId("run-actions").hidden = job.running;
   fillIfChanged(byId("run-actions"), state, () => actions(state));
   showJob(byId("run-job"));

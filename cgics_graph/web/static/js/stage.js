@@ -17,6 +17,8 @@ const NO = "#f43f5e";
 
 export const canvas = byId("canvas");
 const pen = canvas.getContext("2d");
+// The photo has a canvas of its own, under the other: scaling it is most of a frame's work, and is seldom needed.
+const backdrop = byId("backdrop").getContext("2d");
 
 export const stage = {
   /** The objects as a brush stroke leaves them, until it ends. */
@@ -32,16 +34,22 @@ export const stage = {
 let overview = null;
 let detail = null;
 let frame = null;
+let backdropIsStale = true;
 
 const settled = debounced(() => emit("view"), SETTLE_MS);
 
 export const viewport = new Viewport(canvas, () => {
-  redraw();
+  redrawPhoto();
   settled();
 });
 
 export function redraw() {
   frame ??= requestAnimationFrame(paint);
+}
+
+function redrawPhoto() {
+  backdropIsStale = true;
+  redraw();
 }
 
 export function showPicture(picture, size) {
@@ -50,7 +58,7 @@ export function showPicture(picture, size) {
   overview = picture;
   detail = null;
   if (picture) viewport.fit(size);
-  redraw();
+  redrawPhoto();
 }
 
 /** The overview is reduced and compressed, so a zoomed view gets the photo's own pixels. */
@@ -63,27 +71,20 @@ async function sharpen() {
   if (photo !== store.photo || String(window) !== String(viewport.window)) return picture.close();
   detail?.picture.close();
   detail = { picture, window };
-  redraw();
+  redrawPhoto();
 }
 
 function paint() {
   frame = null;
-  const [width, height] = viewport.screen.map((length) => Math.round(length * devicePixelRatio));
-  if (canvas.width !== width || canvas.height !== height) Object.assign(canvas, { width, height });
-  pen.reset();
   byId("zoom").textContent = `${Math.round(viewport.scale * 100)}%`;
+  if (backdropIsStale) paintBackdrop();
+  clear(pen);
   if (!overview || !store.photo) return;
-  pen.scale(devicePixelRatio, devicePixelRatio);
 
   const window = viewport.window;
   const objects = stage.masksHidden ? [] : (stage.objects ?? store.photo.objects);
   const visible = objects.filter((object) => boxesMeet(boxOf(object.mask), window));
-  pen.save();
-  pen.translate(...viewport.origin);
-  pen.scale(viewport.scale, viewport.scale);
-  paintPhoto();
-  visible.forEach(paintObject);
-  pen.restore();
+  inPhotoPixels(pen, () => visible.forEach(paintObject));
 
   // The rest keeps its size on screen at any zoom.
   visible.forEach(paintTag);
@@ -91,12 +92,32 @@ function paint() {
   paintGesture();
 }
 
-function paintPhoto() {
-  pen.imageSmoothingEnabled = viewport.scale < CRISP_SCALE;
-  pen.drawImage(overview, 0, 0, ...viewport.size);
-  if (!detail) return;
-  const [x0, y0, x1, y1] = detail.window;
-  pen.drawImage(detail.picture, x0, y0, x1 - x0, y1 - y0);
+function clear(context) {
+  const [width, height] = viewport.screen.map((length) => Math.round(length * devicePixelRatio));
+  if (context.canvas.width !== width || context.canvas.height !== height) Object.assign(context.canvas, { width, height });
+  context.reset();
+  context.scale(devicePixelRatio, devicePixelRatio);
+}
+
+function inPhotoPixels(context, draw) {
+  context.save();
+  context.translate(...viewport.origin);
+  context.scale(viewport.scale, viewport.scale);
+  draw();
+  context.restore();
+}
+
+function paintBackdrop() {
+  backdropIsStale = false;
+  clear(backdrop);
+  if (!overview) return;
+  inPhotoPixels(backdrop, () => {
+    backdrop.imageSmoothingEnabled = viewport.scale < CRISP_SCALE;
+    backdrop.drawImage(overview, 0, 0, ...viewport.size);
+    if (!detail) return;
+    const [x0, y0, x1, y1] = detail.window;
+    backdrop.drawImage(detail.picture, x0, y0, x1 - x0, y1 - y0);
+  });
 }
 
 function paintObject(object) {
@@ -182,4 +203,4 @@ function paintGesture() {
 
 new ResizeObserver(() => (viewport.fitted ? viewport.fit() : viewport.pan([0, 0]))).observe(canvas);
 on("view", sharpen);
-on("photo selection step status", redraw);
+on("photo selection step records", redraw);
