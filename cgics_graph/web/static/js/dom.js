@@ -53,11 +53,16 @@ export function swatch(colour) {
 export const number = (value) => value.toLocaleString("en");
 export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 
-export const figure = (count, caption) => h("div.figure", {}, h("strong", {}, number(count)), h("span.soft", {}, caption));
+export const figure = (count, caption) =>
+  h("div.figure", {}, h("strong", {}, number(count)), h("span.soft", {}, caption));
 
 export function toast(message, { error = false, undo = null } = {}) {
   const toasts = byId("toasts");
-  const element = h(error ? "div.toast.error" : "div.toast", { role: error ? "alert" : "status" }, h("span", {}, message));
+  const element = h(
+    error ? "div.toast.error" : "div.toast",
+    { role: error ? "alert" : "status" },
+    h("span", {}, message),
+  );
   const dismiss = () => element.remove();
   if (undo) element.append(h("button", { onclick: () => Promise.all([dismiss(), undo()]) }, "Undo"));
   element.append(iconButton("close", "Dismiss", dismiss));

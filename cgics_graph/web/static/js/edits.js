@@ -10,7 +10,14 @@ const SLIVER = 0.2; // an object that a new outline leaves less of than this sha
 export const objectAt = (photo, point) => photo.objects.find((object) => contains(object.mask, point));
 
 /** A person's object has no score. `marks` and `choices` last only while its mask is the model's answer to them. */
-export const reshaped = (object, mask, fields = {}) => ({ ...object, mask, score: null, marks: null, choices: null, ...fields });
+export const reshaped = (object, mask, fields = {}) => ({
+  ...object,
+  mask,
+  score: null,
+  marks: null,
+  choices: null,
+  ...fields,
+});
 
 /** The objects with `object` in its own place, or last. It takes its pixels from the others. */
 export function withObject(objects, object) {

@@ -29,7 +29,11 @@ form.onsubmit = async (event) => {
     const { photos, objects, notices, download } = await post("export", choice);
     const summary = h("p.good", {}, `Exported ${counted(photos, "photo")} with ${counted(objects, "object")}.`);
     const none = h("p.warning", {}, "No photo fits this choice, so there is nothing to download.");
-    fill(outcome, photos ? summary : none, notices.map((notice) => h("p.warning", {}, notice)));
+    fill(
+      outcome,
+      photos ? summary : none,
+      notices.map((notice) => h("p.warning", {}, notice)),
+    );
     if (photos) h("a", { href: address("download", { download }), download: "" }).click();
   } catch (error) {
     fill(outcome, h("p.bad", { role: "alert" }, error.message));

@@ -18,21 +18,39 @@ async function showAccuracy() {
   point.style.left = percent(iou);
   fill(
     byId("accuracy"),
-    h("div.figure.large", {}, h("strong", {}, percent(iou)), h("span.soft", {}, `mean IoU, from ${counted(reviewed, "reviewed photo")}`)),
+    h(
+      "div.figure.large",
+      {},
+      h("strong", {}, percent(iou)),
+      h("span.soft", {}, `mean IoU, from ${counted(reviewed, "reviewed photo")}`),
+    ),
     h("div.scale", {}, range, point),
-    h("p.soft", {}, `95% interval: ${percent(low)} to ${percent(high)}. `, "An accepted result counts as right and a rejected one as wrong; a corrected one is measured."),
+    h(
+      "p.soft",
+      {},
+      `95% interval: ${percent(low)} to ${percent(high)}. `,
+      "An accepted result counts as right and a rejected one as wrong; a corrected one is measured.",
+    ),
   );
 }
 
 function trialRow({ name, label, kept, before, after, checked_on: checkedOn }) {
   const outcome = kept ? h("span.badge.accepted", {}, "Kept") : h("span.badge", {}, "Left out");
   const scores = before == null || after == null ? "–" : `${percent(before)} → ${percent(after)}`;
-  return h("tr", {}, [name, label, scores, counted(checkedOn, "photo"), outcome].map((cell) => h("td", {}, cell)));
+  return h(
+    "tr",
+    {},
+    [name, label, scores, counted(checkedOn, "photo"), outcome].map((cell) => h("td", {}, cell)),
+  );
 }
 
 function trialTable(trials) {
   if (!trials.length) return h("p.soft", {}, "No reviewed photo was new to try. Correct a result or two first.");
-  const head = h("tr", {}, ["Photo", "Class", "IoU on the others", "Checked on", ""].map((title) => h("th", {}, title)));
+  const head = h(
+    "tr",
+    {},
+    ["Photo", "Class", "IoU on the others", "Checked on", ""].map((title) => h("th", {}, title)),
+  );
   return h("table", {}, head, trials.map(trialRow));
 }
 

@@ -33,7 +33,11 @@ function progressText({ done, total, seconds_left: left, pausing }) {
 
 function failure({ task, error, mixed }) {
   const again = h("button", { onclick: () => startJob(task, true) }, "Predict again with these settings");
-  return [h("p.bad", { role: "alert" }, error), mixed && again, mixed && h("p.soft", {}, "Marks and reviews are kept.")];
+  return [
+    h("p.bad", { role: "alert" }, error),
+    mixed && again,
+    mixed && h("p.soft", {}, "Marks and reviews are kept."),
+  ];
 }
 
 /** Fills `element` with the job's progress, or with why it stopped. Only the text changes, so a click is never lost. */
@@ -41,7 +45,8 @@ export function showJob(element) {
   const job = store.status.job;
   element.hidden = !job.running && !job.error && !job.notices.length;
   fillIfChanged(element, [job.running, job.task, job.pausing, job.error, job.notices], () => {
-    if (!job.running) return [...(job.error ? failure(job) : []), ...job.notices.map((text) => h("p.warning", {}, text))];
+    if (!job.running)
+      return [...(job.error ? failure(job) : []), ...job.notices.map((text) => h("p.warning", {}, text))];
     const pause = h("button", { onclick: pauseJob }, icon("pause"), job.pausing ? "Stop now" : "Pause");
     const words = h("div", {}, h("strong", {}, job.pausing ? "Pausing" : TITLES[job.task]), h("p.soft.progress-text"));
     return [h("div.row.spread", {}, words, pause), h("progress")];

@@ -23,7 +23,9 @@ function showSaving() {
   fillIfChanged(byId("saving"), text, () => [icon(state), text]);
 
   byId("banner").hidden = !failure && !store.outage;
-  byId("banner").textContent = failure ? `Your last change is not saved, and will be tried again. ${failure}` : store.outage;
+  byId("banner").textContent = failure
+    ? `Your last change is not saved, and will be tried again. ${failure}`
+    : store.outage;
 }
 
 function showFrame() {

@@ -17,7 +17,10 @@ function trimmed(top, rows) {
 }
 
 function fromRows(top, bottom, makeRow) {
-  return trimmed(top, Array.from({ length: Math.max(0, bottom - top) }, (_, i) => makeRow(top + i)));
+  return trimmed(
+    top,
+    Array.from({ length: Math.max(0, bottom - top) }, (_, i) => makeRow(top + i)),
+  );
 }
 
 function remembered(compute) {

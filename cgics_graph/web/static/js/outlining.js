@@ -37,7 +37,9 @@ function inTurn(place, work) {
 }
 
 function typicalArea(photo, label, id) {
-  const peers = photo.objects.filter((object) => object.label === label && object.id !== id && !roughMasks.has(object.mask));
+  const peers = photo.objects.filter(
+    (object) => object.label === label && object.id !== id && !roughMasks.has(object.mask),
+  );
   const areas = peers.map((object) => areaOf(object.mask)).sort((a, b) => a - b);
   return areas[Math.floor(areas.length / 2)];
 }
@@ -59,7 +61,8 @@ async function refine(photo, id, closer, view) {
   const current = () => photo.objects.find((object) => object.id === id);
   const rough = current();
   roughMasks.add(rough.mask);
-  const untouched = () => current()?.marks === rough.marks && current().choices === rough.choices && !photo.canRedo && photo === store.photo;
+  const untouched = () =>
+    current()?.marks === rough.marks && current().choices === rough.choices && !photo.canRedo && photo === store.photo;
   await post("look", { name: photo.name, window: closer });
   if (!untouched()) return;
   const { masks } = await ask(photo, rough.marks, view, rough);

@@ -48,7 +48,9 @@ function showClasses() {
       { ariaCurrent: label === store.label, title: label, onclick: () => chooseClass(label) },
       keyCap(label, index),
       h("span.name", {}, label),
-      h("span.actions", {},
+      h(
+        "span.actions",
+        {},
         iconButton("rename", "Rename the class", () => rename(label)),
         iconButton("trash", "Remove the class", () => changeClasses("remove", { label })),
       ),
@@ -73,7 +75,11 @@ function objectRow(object, index) {
     { onclick, onpointerenter: () => hover(object.id), onpointerleave: () => hover(null) },
     swatch(objectColour(object)),
     h("span.name", {}, object.label, h("span.soft", {}, ` ${index + 1}`)),
-    h("span.actions", {}, iconButton("trash", "Delete the object", () => remove(object))),
+    h(
+      "span.actions",
+      {},
+      iconButton("trash", "Delete the object", () => remove(object)),
+    ),
     h("span.count", {}, `${number(areaOf(object.mask))} px`),
   );
   row.dataset.id = object.id;
@@ -93,7 +99,10 @@ function showObjects() {
   complete.checked = content?.complete ?? false;
   if (content !== listed) {
     listed = content;
-    byId("objects").replaceChildren(...(content?.objects.map(objectRow) ?? []), ...(content?.exclude.map(exclusionRow) ?? []));
+    byId("objects").replaceChildren(
+      ...(content?.objects.map(objectRow) ?? []),
+      ...(content?.exclude.map(exclusionRow) ?? []),
+    );
     byId("object-count").textContent = number(content?.objects.length ?? 0);
   }
   for (const row of byId("objects").children) row.ariaCurrent = row.dataset.id === String(store.selectedId);

@@ -129,7 +129,10 @@ export function showOnly(show) {
 
 on("step", () => {
   if (!isEditing()) return;
-  fill(filter, Object.entries(FILTERS[store.step]).map(([value, text]) => h("option", { value }, text)));
+  fill(
+    filter,
+    Object.entries(FILTERS[store.step]).map(([value, text]) => h("option", { value }, text)),
+  );
   byId("photo-order").textContent = store.step === "review" ? "least certain first" : "by name";
   search.value = "";
   rewind();

@@ -52,7 +52,8 @@ export async function undoVerdict() {
 
 async function revert() {
   const photo = store.photo;
-  if (!confirm("Go back to the model's prediction? Your correction is moved to previous/ in the result folder.")) return;
+  if (!confirm("Go back to the model's prediction? Your correction is moved to previous/ in the result folder."))
+    return;
   await photo.settled();
   await post("revert", { name: photo.name, revision: photo.record.revision });
   await Promise.all([openPhoto(photo.name), refreshStatus()]);
@@ -71,7 +72,12 @@ function showResult() {
   if (!record) return;
   const traced = record.classes.filter((finding) => finding.traced);
   fillIfChanged(byId("result"), record, () => [
-    h("div.row.spread", {}, stateBadge(record.state), traced.length > 0 && h("span.soft", {}, `Score ${record.score.toFixed(2)}`)),
+    h(
+      "div.row.spread",
+      {},
+      stateBadge(record.state),
+      traced.length > 0 && h("span.soft", {}, `Score ${record.score.toFixed(2)}`),
+    ),
     record.error && h("p.bad", {}, record.error),
     record.degraded && h("p.warning", {}, "An MLLM request failed, so the search was cut short."),
     ...traced.map((finding) => traceLink(record.name, finding)),
@@ -105,7 +111,11 @@ function explainEmptyList() {
   if (job.running) return showNotice("Waiting for results", "They appear here as the model finishes them.");
   if (counts.pending) {
     const text = `${counted(counts.pending, "photo")} still to run.`;
-    return showNotice("Nothing to review yet", text, button("Go to Run", () => goTo("run"), "button.primary"));
+    return showNotice(
+      "Nothing to review yet",
+      text,
+      button("Go to Run", () => goTo("run"), "button.primary"),
+    );
   }
   showNotice(
     "Every result is reviewed",

@@ -23,7 +23,13 @@ function changeConcepts(label, change) {
 
 function conceptEditor({ label, concepts: phrases, edited, searched }) {
   const drop = (phrase) => changeConcepts(label, (now) => now.filter((other) => other !== phrase));
-  const chip = (phrase) => h("span.chip", {}, phrase, iconButton("close", `Remove ${phrase}`, () => drop(phrase)));
+  const chip = (phrase) =>
+    h(
+      "span.chip",
+      {},
+      phrase,
+      iconButton("close", `Remove ${phrase}`, () => drop(phrase)),
+    );
   const input = h("input", { type: "text", placeholder: "Add a concept", ariaLabel: `Add a concept for ${label}` });
   const onsubmit = (event) => {
     event.preventDefault();
@@ -32,14 +38,22 @@ function conceptEditor({ label, concepts: phrases, edited, searched }) {
     if (phrase) changeConcepts(label, (now) => [...now, phrase]);
   };
   const trace = { href: address("trace", { label }), target: "_blank", title: "Open the trace of the search" };
-  const absent = searched || edited ? "No concept: it is found by likeness to your marks." : "The first run searches for these.";
+  const absent =
+    searched || edited ? "No concept: it is found by likeness to your marks." : "The first run searches for these.";
   return h(
     "div.concepts",
     {},
-    h("div.row", {},
+    h(
+      "div.row",
+      {},
       swatch(classColour(label)),
       h("strong.name", {}, label),
-      edited && h("button.plain.small", { onclick: () => changeConcepts(label, () => null), title: "Leave it to the search" }, "Reset"),
+      edited &&
+        h(
+          "button.plain.small",
+          { onclick: () => changeConcepts(label, () => null), title: "Leave it to the search" },
+          "Reset",
+        ),
       searched && h("a.trace", trace, "Trace", icon("external")),
     ),
     phrases.length ? h("div.chips", {}, phrases.map(chip)) : h("p.soft", {}, absent),
@@ -69,7 +83,8 @@ function actions({ ready, results, waiting, failed, stale }) {
     : "Try your marks on a few photos before you run them all.";
   return [
     h("p.soft", {}, advice),
-    stale > 0 && h("p.warning", {}, `${counted(stale, "unreviewed result")} from before the last change will run again.`),
+    stale > 0 &&
+      h("p.warning", {}, `${counted(stale, "unreviewed result")} from before the last change will run again.`),
     button(!previewed, "Preview on a few photos", () => startJob("preview"), "eye"),
     button(previewed, `Run ${counted(waiting, "photo")}`, () => startJob("run"), "play"),
   ];
@@ -110,7 +125,9 @@ async function showResults() {
   if (store.step !== "run") return;
   const records = await get("latest");
   const previous = cards;
-  cards = new Map(records.map((record) => [JSON.stringify(record), previous.get(JSON.stringify(record)) ?? card(record)]));
+  cards = new Map(
+    records.map((record) => [JSON.stringify(record), previous.get(JSON.stringify(record)) ?? card(record)]),
+  );
   fill(byId("gallery"), [...cards.values()]);
   byId("gallery-empty").hidden = records.length > 0;
 }

@@ -94,7 +94,8 @@ function paint() {
 
 function clear(context) {
   const [width, height] = viewport.screen.map((length) => Math.round(length * devicePixelRatio));
-  if (context.canvas.width !== width || context.canvas.height !== height) Object.assign(context.canvas, { width, height });
+  if (context.canvas.width !== width || context.canvas.height !== height)
+    Object.assign(context.canvas, { width, height });
   context.reset();
   context.scale(devicePixelRatio, devicePixelRatio);
 }
@@ -152,7 +153,8 @@ function paintTag(object) {
   const [, , width, height] = screenRectangle(boxOf(object.mask));
   const [x, y] = viewport.toScreen([object.mask.rows[0][0], object.mask.top]); // a box's corner can be far from a slanted object
   const telling = labels().length > 1 && Math.max(width, height) >= MIN_TAGGED_SIDE;
-  if (telling || object.id === store.hoveredId) tag(object.label, x - TAG_HEIGHT, Math.max(TAG_HEIGHT, y), objectColour(object));
+  if (telling || object.id === store.hoveredId)
+    tag(object.label, x - TAG_HEIGHT, Math.max(TAG_HEIGHT, y), objectColour(object));
 }
 
 function dashedBox(box, colour) {

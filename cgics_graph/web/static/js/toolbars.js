@@ -32,7 +32,12 @@ function toolButton([name, tool]) {
 
 function showTools() {
   const tool = TOOLS[pointer.tool];
-  fill(byId("tools"), availableTools().filter(([, listed]) => !listed.unlisted).map(toolButton));
+  fill(
+    byId("tools"),
+    availableTools()
+      .filter(([, listed]) => !listed.unlisted)
+      .map(toolButton),
+  );
   fill(byId("hint"), h("strong", {}, tool.title), ` ${tool.hint}`);
   byId("hint").title = tool.hint;
   byId("brush-options").hidden = !tool.round;
@@ -53,7 +58,8 @@ function showSelection() {
   const bar = byId("selection");
   bar.hidden = !object;
   if (!object) return;
-  const action = (name, text, key, onclick) => h("button.plain", { onclick, title: `${text} (${key})` }, icon(name), h("span", {}, text));
+  const action = (name, text, key, onclick) =>
+    h("button.plain", { onclick, title: `${text} (${key})` }, icon(name), h("span", {}, text));
   const guesses = object.choices?.length > 1;
   fillIfChanged(bar, [objectColour(object), object.label, labels(), guesses], () => [
     swatch(objectColour(object)),

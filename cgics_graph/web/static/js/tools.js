@@ -188,7 +188,12 @@ export const TOOLS = {
     begin: excluding,
     only: "mark",
   },
-  pan: { title: "Pan", key: "p", hint: "Drag to move. With any tool, hold Space to pan and scroll to zoom.", begin: panning },
+  pan: {
+    title: "Pan",
+    key: "p",
+    hint: "Drag to move. With any tool, hold Space to pan and scroll to zoom.",
+    begin: panning,
+  },
 };
 
 function screenPoint(event) {

@@ -23,7 +23,10 @@ export class Viewport {
   }
 
   get fitScale() {
-    return Math.min(MAX_SCALE, ...this.screen.map((length, axis) => Math.max(1, length - 2 * MARGIN) / this.size[axis]));
+    return Math.min(
+      MAX_SCALE,
+      ...this.screen.map((length, axis) => Math.max(1, length - 2 * MARGIN) / this.size[axis]),
+    );
   }
 
   /** The visible part of the photo, in whole pixels. */
@@ -47,7 +50,11 @@ export class Viewport {
 
   fit(size = this.size) {
     this.size = size;
-    this.#place(this.fitScale, size.map((length) => length / 2), this.#middle);
+    this.#place(
+      this.fitScale,
+      size.map((length) => length / 2),
+      this.#middle,
+    );
     this.fitted = true;
   }
 
