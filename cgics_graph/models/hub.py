@@ -5,14 +5,22 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import httpx2
 import huggingface_hub as hub
-from huggingface_hub.errors import HfHubHTTPError, HFValidationError, OfflineModeIsEnabled
+from huggingface_hub.errors import HfHubHTTPError, HFValidationError
 
 from cgics_graph.errors import SetupError
 
 WEIGHTS = "model.safetensors"
 _SMALL_FILES = ["*.json", "*.txt", "*.jinja"]
+# lite's fitted numbers hold for these very weights, so a later upload must not take their place.
+REVISIONS = {
+    "facebook/detr-resnet-50": "1d5f47bd3bdd2c4bbfa585418ffe6da5028b4c0b",
+    "facebook/dinov2-small": "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+    "facebook/sam2.1-hiera-tiny": "de431c4043854a71d8101e17995dfe596bf101a5",
+    "google/siglip2-base-patch16-224": "75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2",
+    "HuggingFaceTB/SmolVLM-500M-Instruct": "753c1752602b5e739af7a7fa6947a635051897a3",
+    "sentence-transformers/all-MiniLM-L6-v2": "1110a243fdf4706b3f48f1d95db1a4f5529b4d41",
+}
 
 
 class HubUnreachableError(SetupError):
@@ -24,7 +32,7 @@ def cached(name: str, file: str = WEIGHTS) -> Path | None:
     if (path := Path(name).expanduser()).exists():
         return path
     try:
-        found = hub.try_to_load_from_cache(name, file)
+        found = hub.try_to_load_from_cache(name, file, revision=REVISIONS.get(name))
     except HFValidationError:
         raise SetupError(f"There are no weights at {name}.") from None
     return Path(found).parent if isinstance(found, str) else None
@@ -34,7 +42,7 @@ def cached(name: str, file: str = WEIGHTS) -> Path | None:
 def _asking(name: str) -> Iterator[None]:
     try:
         yield
-    except (OSError, httpx2.HTTPError, OfflineModeIsEnabled) as error:
+    except Exception as error:  # the hub's HTTP library, and so its errors, differ between releases
         status = error.response.status_code if isinstance(error, HfHubHTTPError) else None
         if status in (401, 403, 404):
             raise SetupError(
@@ -47,7 +55,7 @@ def _asking(name: str) -> Iterator[None]:
 def check_access(name: str, file: str = WEIGHTS) -> None:
     if cached(name, file) is None:
         with _asking(name):
-            hub.get_hf_file_metadata(hub.hf_hub_url(name, file), timeout=20)
+            hub.get_hf_file_metadata(hub.hf_hub_url(name, file, revision=REVISIONS.get(name)), timeout=20)
 
 
 def fetch(name: str, file: str = WEIGHTS) -> Path:
@@ -56,9 +64,10 @@ def fetch(name: str, file: str = WEIGHTS) -> Path:
     check_access(name, file)
     with _asking(name):
         # The weights come last, so that having them means having everything.
-        folder = Path(hub.snapshot_download(name, allow_patterns=_SMALL_FILES, ignore_patterns=["*/*"]))
-        hub.hf_hub_download(name, file)
-    return folder
+        pinned = REVISIONS.get(name)
+        folder = hub.snapshot_download(name, revision=pinned, allow_patterns=_SMALL_FILES, ignore_patterns=["*/*"])
+        hub.hf_hub_download(name, file, revision=pinned)
+    return Path(folder)
 
 
 def revision(folder: Path) -> str | None:
