@@ -4,6 +4,7 @@ from typing import Any
 
 from cgics_graph.runtime.run import Run
 from cgics_graph.segmenters.base import Target
+from cgics_graph.segmenters.tiling import is_whole, scales
 from cgics_graph.state import Branch
 
 
@@ -11,6 +12,8 @@ def stitch(state: Branch, run: Run) -> dict[str, Any]:
     episode, reference, settings = state["episode"], state["reference"], run.settings.search
     example, query = episode["examples"][reference], episode["query"]
     assert query is not None
+    if not any(map(is_whole, scales(run.segmenter, query, episode["examples"], settings))):
+        return {"exemplars": {reference: []}}  # the joint prompt will find each tile's own
     if settings.use_concepts and episode["given"] is None:  # while the first request is in flight
         run.segmenter.encode(example.photo)
         run.segmenter.encode(query)

@@ -48,7 +48,7 @@ class Answer:
     def objects(self, size_hw: tuple[int, int]) -> list[Instance]:
         """The instances at the query's full size, best first."""
         ranked = sorted(self.instances, key=lambda instance: -instance[0])
-        drawn = (Instance(**dict(_region(mask, size_hw)), score=float(score)) for score, mask in ranked)
+        drawn = (_instance(_region(mask, size_hw), score) for score, mask in ranked)
         return [instance for instance in drawn if not instance.empty]
 
     def whole(self, size_hw: tuple[int, int]) -> Region | None:
@@ -56,8 +56,24 @@ class Answer:
         return None if self.semantic is None else _region(self.semantic, size_hw)
 
 
+def _instance(region: Region, score: float) -> Instance:
+    return Instance(size_hw=region.size_hw, box=region.box, bits=region.bits, score=float(score))
+
+
 def _region(mask: Logits | Region, size_hw: tuple[int, int]) -> Region:
     return mask if isinstance(mask, Region) else Region.of(mask, size_hw)
+
+
+@dataclass(frozen=True)
+class Reach:
+    """What a segmenter can take in at one look. A query beyond it is tiled."""
+
+    thinnest: float
+    """The thickness of the thinnest object that it sees well, as a share of the picture's side."""
+    smallest_tile: int
+    """In pixels. A smaller picture shows it no more detail."""
+    crowd: int | None = None
+    """So many objects in one answer suggest that it had no room for more."""
 
 
 class Segmenter(Protocol):
@@ -67,6 +83,8 @@ class Segmenter(Protocol):
     """How many phrases cost about as much as one."""
     photo_batch: int = 1
     """How many photos are worth encoding together."""
+    reach: Reach | None = None
+    """None: always hand it the whole query."""
 
     @abstractmethod
     def semantic(self, photo: Photo, phrases: Sequence[str]) -> list[Logits]:
@@ -89,6 +107,7 @@ class Segmenter(Protocol):
 
     def encode_many(self, photos: Sequence[Photo]) -> None:
         """A hint from a folder job that these photos, at most `photo_batch`, come next."""
+        return None
 
     def outline(self, photo: Photo, box: Box) -> Logits | None:
         """The object in a box that a user drew. None keeps the filled box."""

@@ -15,7 +15,7 @@ from cgics_graph.io.images import Photo
 from cgics_graph.io.references import Example
 from cgics_graph.masks import Box, Logits, Pixels, Region, box_of, component_boxes, iou, window_of
 from cgics_graph.method.records import Exemplar
-from cgics_graph.segmenters.base import Answer, Prompt, Segmenter, Target
+from cgics_graph.segmenters.base import Answer, Prompt, Reach, Segmenter, Target
 from cgics_graph.settings import SearchSettings
 
 Head = Literal["semantic", "presence", "instances"]
@@ -43,6 +43,9 @@ class Grounding:
 
 
 class Sam3Method(Segmenter):
+    # An object needs a patch and a half to be seen, and the 200 instance queries run short well before all are used.
+    reach = Reach(thinnest=1 / 50, smallest_tile=SIDE // 3, crowd=100)
+
     @abstractmethod
     def ground(
         self,
