@@ -1,6 +1,6 @@
 """How a reference is shown to an MLLM."""
 
-from cgics_graph.io.drawing import RED, faded, overlay, resize, shrink
+from cgics_graph.io.drawing import RED, overlay, resize
 from cgics_graph.io.references import Example
 from cgics_graph.masks import Box, Pixels, component_boxes, window_of
 from cgics_graph.settings import SearchSettings
@@ -15,12 +15,6 @@ def two_views(example: Example, settings: SearchSettings, side: int = 768) -> li
     pixels, window = example.photo.pixels, close_up_window(example, settings)
     close_up = sized(pixels[window], side, at_least=CLOSE_UP_SIDE)
     return [sized(pixels, side), overlay(close_up, example.mask[window], RED, settings.tint_alpha)]
-
-
-def faded_crop(example: Example, settings: SearchSettings) -> Pixels:
-    """One picture for a small model, which would describe a red tint or the scene, given the chance."""
-    window = close_up_window(example, settings)
-    return shrink(faded(example.photo.pixels[window], example.mask[window]), 512)
 
 
 def close_up_window(example: Example, settings: SearchSettings) -> tuple[slice, slice]:
