@@ -3,14 +3,18 @@
 import cv2
 import numpy as np
 import pytest
+import torch
 
 from cgics_graph.io.images import Photo
+from cgics_graph.io.references import Example
 from cgics_graph.masks import Region, iou
-from cgics_graph.segmenters.lite import fusion
+from cgics_graph.models import int8
+from cgics_graph.segmenters.lite import colour, marks, objects
+from cgics_graph.segmenters.lite.by_objects import ByObjects
 from cgics_graph.segmenters.lite.closeups import Zoom, reference_views
-from cgics_graph.segmenters.lite.edges import on_edges
-from cgics_graph.segmenters.lite.likeness import SIDE
-from cgics_graph.segmenters.lite.proposals import Proposal, as_instances, pick
+from cgics_graph.segmenters.lite.concepts import NAMES, VECTORS
+from cgics_graph.segmenters.lite.edges import enlarged, on_edges, shared_out
+from cgics_graph.segmenters.lite.proposals import SIDE, Proposal, merged, pick
 
 
 def block(top, left, height, width, side=SIDE):
@@ -35,8 +39,9 @@ def test_a_rider_is_cut_out_of_the_motorcycle():
     both, rider = block(20, 20, 80, 80), block(20, 40, 50, 30)
     probability = np.float32(both & ~rider)
     picked, expected = pick([drawn(both), drawn(rider)], probability)
-    ((score, found),) = as_instances(picked, probability)
-    assert ((found > 0) == (both & ~rider)).all() and expected == pytest.approx(1) and score == 1
+    (found,) = merged(picked)
+    assert (found.mask == (both & ~rider)).all()
+    assert expected == pytest.approx(1)
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -49,16 +54,16 @@ def test_the_pick_is_as_good_as_it_claims_and_no_worse_than_any_one_proposal(see
 
 
 def test_nothing_proposed_is_nothing_found():
-    assert pick([], np.ones((SIDE, SIDE), np.float32)) == ([], 0) and on_edges(np.zeros((4, 4, 3), np.uint8), []) == []
+    assert pick([], np.ones((SIDE, SIDE), np.float32)) == ([], 0)
+    assert shared_out(np.zeros((4, 4, 3), np.uint8), []) == []
 
 
 def test_without_a_name_a_warm_class_vouches_for_its_other_members():
     warm, same, other = block(10, 10, 30, 30), block(10, 80, 30, 30), block(80, 10, 30, 30)
     heat = np.float32(warm + 0.55 * (same | other))
     proposals = [drawn(mask, kind=kind, sure=0.95) for mask, kind in ((warm, 3), (same, 3), (other, 7))]
-    guesses = []
-    fusion.belief(heat, proposals, -1, 0, 0, lambda guess: guesses.append(guess) or heat)
-    assert guesses[0][same].mean() > 0.5 > guesses[0][other].mean()
+    alike = ByObjects(None, None, None)._by_detector(proposals, heat, None)["alike"]
+    assert alike[same].mean() > 0.8 > 0.6 > alike[other].mean()
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -92,12 +97,113 @@ def test_outlines_move_onto_edges_and_instances_stay_apart():
     left, right = block(102, 102, 200, 100, 512), block(102, 302, 200, 100, 512)
     rough = [logits(block(25, x, 50, 25)) for x in (25, 75)]
     photo = np.dstack([(left | right) * np.uint8(200)] * 3)
-    fine = on_edges(photo, [(0.9, rough[0]), (0.8, rough[1])])
-    for (_, after), before, truth in zip(fine, rough, (left, right), strict=True):
-        assert iou(after > 0, truth) > 0.99 > iou(Region.of(before, truth.shape).mask, truth)
+    for after, before, truth in zip(shared_out(photo, rough), rough, (left, right), strict=True):
+        assert iou(after.mask, truth) > 0.99 > iou(Region.of(before, truth.shape).mask, truth)
 
 
 def test_a_hairline_survives_on_a_photo_with_no_edge():
     line = block(100, 200, 300, 2, 512)
-    ((_, fine),) = on_edges(np.zeros((64, 64, 3), np.uint8), [(1, logits(line))])
-    assert ((fine > 0) == line).all()
+    assert (on_edges(np.zeros((512, 512, 3), np.uint8), logits(line), 256) == line).all()
+
+
+@pytest.mark.parametrize("place", [(0, 0, 20, 30), (50, 60, 9, 9), (100, 90, 28, 38)])
+def test_an_enlarged_region_covers_the_same_place_up_to_the_border(place):
+    small = block(*place)
+    large = enlarged(Region.of(small), (3 * SIDE, 3 * SIDE))
+    assert large.box == tuple(3 * edge for edge in Region.of(small).box)
+    assert iou(large.mask, small.repeat(3, 0).repeat(3, 1)) > 0.97
+
+
+def test_a_close_up_knows_which_of_its_sides_cut():
+    zoom = Zoom(slice(0, 40), slice(30, 70))
+    assert not zoom.cuts(block(0, 20, 30, 30))  # the query's own top
+    assert zoom.cuts(block(20, 0, 30, 30))
+
+
+def discs(*centres, radius=14):
+    mask = np.zeros((SIDE, SIDE), np.uint8)
+    for centre in centres:
+        cv2.circle(mask, centre, radius, 1, -1)
+    return mask > 0
+
+
+def example_of(mask, pixels=None, **fields):
+    pixels = np.zeros((*mask.shape, 3), np.uint8) if pixels is None else pixels
+    return Example(photo=Photo.of(pixels), region=Region.of(mask), **fields)
+
+
+def like(mask):
+    return objects.together([objects.measure(example_of(mask))], mask.shape)
+
+
+A_DISC = like(discs((30, 30)))
+
+
+def test_touching_discs_are_split_and_specks_dropped():
+    mask = discs((30, 30), (56, 30), (100, 100)) | block(70, 10, 2, 2)
+    found = objects.from_pixels(Region.of(mask), A_DISC)
+    assert len(found) == 3
+    assert sum(region.crop.sum() for region in found) == mask.sum() - 4
+
+
+def test_a_large_disc_and_a_bent_shape_are_not_split():
+    assert len(objects.from_pixels(Region.of(discs((64, 64), radius=50)), A_DISC)) == 1
+    bent = block(10, 10, 60, 8) | block(10, 10, 8, 60)
+    assert len(objects.from_pixels(Region.of(discs((30, 30), (56, 30))), like(bent))) == 1
+
+
+def test_separate_discs_in_one_drawing_are_separate_objects():
+    drawing = Region.of(discs((20, 20), (52, 20), (90, 90)))
+    assert len(objects.from_drawings([(drawing, False)], A_DISC)) == 3
+
+
+def test_an_occluded_disc_stays_one_object():
+    drawing = Region.of(discs((60, 60)) & ~block(0, 58, SIDE, 5))
+    assert len(objects.from_drawings([(drawing, False)], A_DISC)) == 1
+
+
+def test_halves_drawn_apart_are_joined_but_neighbours_are_not():
+    whole, left = discs((60, 60)), block(0, 0, SIDE, 60)
+    halves = [(Region.of(whole & left), False), (Region.of(whole & ~left), False)]
+    assert len(objects.from_drawings(halves, A_DISC)) == 1
+    pair = [(Region.of(discs((x, 60))), False) for x in (40, 69)]
+    assert len(objects.from_drawings(pair, A_DISC)) == 2
+
+
+def marks_of_one_disc(others_colour=(200, 30, 30), **fields):
+    """Four discs that look the same to the patches, of which one is marked."""
+    marked, others = discs((24, 24)), discs((100, 24), (24, 100), (100, 100))
+    pixels = np.full((SIDE, SIDE, 3), 150, np.uint8)
+    pixels[marked] = (200, 30, 30)
+    pixels[others] = others_colour
+    on_disc = torch.from_numpy(cv2.resize(np.float32(marked | others), (32, 32), interpolation=cv2.INTER_AREA))
+    patches = torch.stack([on_disc, 1 - on_disc], -1)
+    said = marks.read(example_of(marked, pixels, **fields), 1, patches, colour.features(pixels, SIDE))
+    return said.background[others].mean()
+
+
+def test_unmarked_look_alikes_are_not_learnt_as_background():
+    assert marks_of_one_disc() < 0.1
+
+
+def test_they_are_if_the_marks_are_complete_or_exclude_them():
+    assert marks_of_one_disc(complete=True) == 1
+    assert marks_of_one_disc(exclude=((0.5, 0, 1, 1), (0, 0.5, 1, 1))) == 1
+
+
+def test_the_stored_vectors_are_those_of_the_listed_names():
+    lines = [line for line in NAMES.read_text().splitlines() if line and not line.startswith("#")]
+    listed = [name.strip() for line in lines for name in line.split(",")]
+    assert np.load(VECTORS)["names"].tolist()[:-80] == listed
+
+
+@pytest.mark.skipif(not int8.suits(torch.device("cpu"), "auto"), reason="int8 is for x86 CPUs")
+@torch.no_grad()
+def test_int8_stays_near_float32_even_beside_a_huge_token():
+    torch.manual_seed(0)
+    linear, tokens = torch.nn.Linear(256, 200), torch.randn(2, 30, 256)
+    tokens[0, 0] *= 1000
+    errors = (int8.Int8Linear(linear)(tokens) - linear(tokens)).norm(dim=-1) / linear(tokens).norm(dim=-1)
+    assert errors.max() < 0.02
+    conv, image = torch.nn.Conv2d(16, 8, 3, 2, 1), torch.randn(1, 16, 21, 20).relu()
+    assert (int8.Int8Conv(conv)(image) - conv(image)).norm() / conv(image).norm() < 0.02

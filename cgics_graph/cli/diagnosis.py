@@ -65,9 +65,7 @@ def diagnose(settings: Settings, verify: bool = False) -> Iterator[Check]:
     yield _check("sam3 weights", lambda: _sam3_weights(segmenter.weights), backend == "sam3")
     if backend == "sam3-meta":
         yield _check("sam3-meta", lambda: _meta(segmenter))
-    yield _check(
-        "lite weights", lambda: _weights(lite.DETECTOR, lite.FEATURES, lite.OUTLINER, lite.WORDS), backend == "lite"
-    )
+    yield _check("lite weights", lambda: _weights(*lite.NAMES), backend == "lite")
     if settings.mllm.base_url:
         yield _check("endpoint", lambda: _endpoint(settings))
     else:

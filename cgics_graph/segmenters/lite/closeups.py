@@ -12,7 +12,7 @@ from PIL import Image
 from cgics_graph.io.drawing import faded
 from cgics_graph.io.images import Photo
 from cgics_graph.masks import Mask, Pixels, box_of, window_of
-from cgics_graph.segmenters.lite.likeness import SIDE
+from cgics_graph.segmenters.lite.proposals import SIDE
 
 SMALL = 0.45  # a window of at most this share of the query is worth a look of its own
 # Shares of the reference between which close-ups fade in. Cut out, a speck is only a dot, like every other dot.
@@ -63,6 +63,16 @@ class Zoom:
 
     def enlarged(self, whole: np.ndarray) -> np.ndarray:
         return cv2.resize(whole[self.rows, self.columns], (SIDE, SIDE))
+
+    def cuts(self, mask: Mask) -> bool:
+        """Whether a mask of the close-up runs into a side that is not also a side of the query."""
+        sides = (
+            (mask[0], self.rows.start > 0),
+            (mask[-1], self.rows.stop < SIDE),
+            (mask[:, 0], self.columns.start > 0),
+            (mask[:, -1], self.columns.stop < SIDE),
+        )
+        return any(is_inner and side.any() for side, is_inner in sides)
 
     def put_back(self, logits: np.ndarray) -> np.ndarray:
         whole = np.full((ZOOM * SIDE,) * 2, -32, np.float32)

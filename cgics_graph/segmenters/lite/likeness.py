@@ -1,4 +1,4 @@
-"""Where a query looks like the target: a ridge regression on DINOv2 patches, solved for each target."""
+"""Where a photo looks like the target: a ridge regression on DINOv2's patches."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -9,11 +9,16 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from cgics_graph.masks import Box, Mask, coverage
+from cgics_graph.masks import Box, Mask
+from cgics_graph.segmenters.lite.maps import Map, resized
 
-SIDE = 128  # of every map here; SAM's masks come at this size
-RIDGE = 4.0
-SHARPNESS = 10.0  # of the averaging among a query's similar patches
+RIDGE = 2e-3
+# A small target's patches count for more, by this power of how outnumbered they are. At 1 the sides would be equal.
+BALANCE = 0.5
+SHARPNESS = 10.0  # of the averaging among a photo's similar patches
+WARM = 0.5  # of the peak
+COUNTER_WEIGHT = 0.7  # about what a reference's own background weighs
+TINY = 1e-6
 
 
 class Evidence(NamedTuple):
@@ -21,75 +26,78 @@ class Evidence(NamedTuple):
 
     gram: Tensor
     target: Tensor
+    look: Tensor
+    """The sum of the target's patches, with no balancing."""
     area: float
 
-
-def _evidence(patches: Tensor, labels: np.ndarray, weight: float = 1) -> Evidence:
-    flat, weights = patches.flatten(0, 1), torch.tensor(labels).flatten() * weight
-    return Evidence(flat.T @ flat * weight, weights @ flat, float(weights.sum()))
+    def times(self, weight: float) -> "Evidence":
+        return Evidence(self.gram * weight, self.target * weight, self.look * weight, self.area * weight)
 
 
-def marked(patches: Tensor, mask: Mask | None, weight: float = 1) -> Evidence:
-    """A reference, or with no mask a counter-example. A target smaller than a patch still counts in full."""
-    if mask is None:
-        return _evidence(patches, np.zeros(patches.shape[:2], np.float32))
-    share = coverage(mask, (patches.shape[0], patches.shape[1]))
-    return _evidence(patches, share / share.max(), weight)
-
-
-def guessed(patches: Tensor, probability: np.ndarray) -> Evidence:
-    size_wh = (patches.shape[1], patches.shape[0])
-    return _evidence(patches, cv2.resize(probability, size_wh, interpolation=cv2.INTER_AREA))
+def evidence(patches: Tensor, target: Map, background: Map, balance: float = BALANCE) -> Evidence:
+    """From how far each place counts as the target, and as the background. Where both are 0, it is ignored."""
+    flat = patches.flatten(0, 1)
+    inside, outside = (torch.from_numpy(resized(share, patches.shape)).flatten() for share in (target, background))
+    # A target smaller than a patch still fills one.
+    inside = inside / inside.max().clamp(min=TINY)
+    outside = torch.minimum(outside, 1 - inside)
+    boosted = inside * (outside.sum().clamp(min=1) / inside.sum().clamp(min=1)) ** balance
+    weights = boosted + outside
+    whole = weights.sum().clamp(min=TINY)
+    return Evidence((flat.T * weights) @ flat / whole, boosted @ flat / whole, inside @ flat, float(inside.sum()))
 
 
 def total(seen: Sequence[Evidence]) -> Evidence:
-    grams, targets, areas = zip(*seen, strict=True)
-    return Evidence(torch.stack(grams).sum(0), torch.stack(targets).sum(0), sum(areas))
+    grams, targets, looks, areas = zip(*seen, strict=True)
+    return Evidence(sum(grams[1:], grams[0]), sum(targets[1:], targets[0]), sum(looks[1:], looks[0]), sum(areas))
+
+
+def counter(patches: Tensor) -> Evidence:
+    """From a photo without the target."""
+    nowhere = np.zeros(patches.shape[:2], np.float32)
+    return evidence(patches, nowhere, 1 - nowhere).times(COUNTER_WEIGHT)
+
+
+def pooled(seen: Sequence[Evidence], shares: Tensor) -> Evidence:
+    return total([one.times(share) for one, share in zip(seen, shares.tolist(), strict=True)])
+
+
+def solve(seen: Evidence, ridge: float = RIDGE) -> Tensor:
+    """A direction along which the target's own patches average 1."""
+    direction = torch.linalg.solve(seen.gram + ridge * torch.eye(len(seen.gram)), seen.target)
+    return direction * seen.area / (seen.look @ direction).clamp(min=TINY)
+
+
+def says(responses: Tensor) -> Tensor:
+    """Each reference's share of the vote, by how well it matches, so that an odd one misleads little."""
+    peaks = responses.flatten(0, -2).amax(0).clamp(min=1e-3)
+    return peaks / peaks.sum()
 
 
 def smoothed(patches: Tensor) -> Tensor:
     """Each patch averaged with those like it, so that an object responds as a whole."""
     flat = patches.flatten(0, 1)
-    return (flat @ flat.T).mul_(SHARPNESS).softmax(1) @ flat
+    return ((flat @ flat.T).mul_(SHARPNESS).softmax(1) @ flat).view_as(patches)
 
 
-class Likeness(NamedTuple):
-    heat: np.ndarray
-    """1 at the query's most target-like place."""
-    strength: float
-    """That place's response, where the references' own targets average 1."""
-    look: Tensor
-    """The mean patch of the warm area."""
+def of_peak(response: Map, quantile: float = 1) -> Map:
+    """1 at the most target-like place."""
+    return response / max(float(np.quantile(response, quantile)), 1e-3)
 
 
-def likeness(patches: Tensor, smooth: Tensor, references: Sequence[Evidence], shared: Sequence[Evidence]) -> Likeness:
-    """Each reference has its own regression, and counts by how well it matches, so an odd one misleads little."""
-    flat, responses = patches.flatten(0, 1), []
-    for reference in references:
-        gram, target, area = total([reference, *shared])
-        weights = torch.linalg.solve(gram + RIDGE * torch.eye(len(gram)), target)
-        responses.append(smooth @ weights * area / (target @ weights))
-    each = torch.stack(responses)
-    say = each.amax(1).clamp(min=1e-3)
-    response = say @ each / say.sum()
-    strength = max(float(response.max()), 1e-3)
-    heat = response / strength
-    look = functional.normalize((heat - 0.5).clamp(min=0) @ flat, dim=0)
-    return Likeness(cv2.resize(heat.view(patches.shape[:2]).numpy(), (SIDE, SIDE)), strength, look)
+def look_of(patches: Tensor, share: Map) -> Tensor:
+    """The unit mean of the patches, each by its share."""
+    weights = torch.from_numpy(resized(share, patches.shape)).flatten()
+    return functional.normalize(weights @ patches.flatten(0, 1), dim=0)
 
 
-def resemblance(look: Tensor, references: Sequence[Evidence], counter_patches: Sequence[Tensor]) -> float:
-    """The cosine with the nearest reference's target, less the margin by which a counter-example comes closer."""
-    own = max(float(look @ functional.normalize(e.target, dim=0)) for e in references)
-    rival = max((float((patches @ look).max()) for patches in counter_patches), default=0)
-    return own - 2 * max(0, rival - own)
-
-
-def warm_pieces(heat: np.ndarray, most: int = 5) -> list[tuple[Box, Mask]]:
-    count, labels, stats, _ = cv2.connectedComponentsWithStats((heat > 0.5).view(np.uint8))
+def warm_pieces(heat: Map, most: int = 5) -> list[tuple[Box, Mask]]:
+    """The connected warm areas, warmest in all first."""
+    count, labels, stats, _ = cv2.connectedComponentsWithStats((heat > WARM).view(np.uint8))
     warmth = np.bincount(labels.ravel(), heat.ravel(), count)
+    rows, columns = heat.shape
     pieces = []
     for piece in np.argsort(-warmth[1:], kind="stable")[:most] + 1:
-        x, y, width, height = (stats[piece, :4] / SIDE).tolist()
+        x, y, width, height = (stats[piece, :4] / [columns, rows, columns, rows]).tolist()
         pieces.append(((x, y, x + width, y + height), labels == piece))
     return pieces

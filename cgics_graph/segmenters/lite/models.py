@@ -1,6 +1,5 @@
-"""lite's four models, each behind a few calls that take and return arrays."""
+"""lite's image and word models, each behind a few calls that take and return arrays."""
 
-import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,13 +11,19 @@ from torch import Tensor
 from torch.nn import functional
 
 from cgics_graph.masks import Box, Pixels, Point
+from cgics_graph.models import attention, int8
 from cgics_graph.models.compute import autocast, narrow
 from cgics_graph.models.hub import load_model
+from cgics_graph.segmenters.lite.maps import grid_of
+from cgics_graph.segmenters.tiles import Tile, grid
 
 DETECTOR = "facebook/detr-resnet-50"
 FEATURES = "facebook/dinov2-small"
 OUTLINER = "facebook/sam2.1-hiera-tiny"
 WORDS = "sentence-transformers/all-MiniLM-L6-v2"
+MATCHER = "google/siglip2-base-patch16-224"
+NAMES = (DETECTOR, FEATURES, OUTLINER, WORDS, MATCHER)
+BATCH = 8  # prompts that SAM takes at once
 
 
 class _ImageModel:
@@ -33,10 +38,8 @@ class _ImageModel:
         return ((torch.from_numpy(resized).to(self._device) - self._mean) / self._deviation)[None].permute(0, 3, 1, 2)
 
 
-def grid_size(pixels: Pixels, cells: int, cell: int) -> tuple[int, int]:
-    """About `cells` x `cells` cells in the photo's own shape, so that every photo costs the same."""
-    stretch = math.sqrt(min(16, max(1 / 16, pixels.shape[1] / pixels.shape[0])))
-    return round(cells / stretch) * cell, round(cells * stretch) * cell
+def _in_pixels(grid: tuple[int, int], cell: int) -> tuple[int, int]:
+    return grid[0] * cell, grid[1] * cell
 
 
 class Detections(NamedTuple):
@@ -46,21 +49,27 @@ class Detections(NamedTuple):
 
 
 class Detector(_ImageModel):
-    CELLS = 29
+    CELL = 32
+    CELLS = 25
     UNTRAINED = (0, 12, 26, 29, 30, 45, 66, 68, 69, 71, 83)  # ids that COCO never labelled
 
-    def __init__(self, folder: Path, device: torch.device, dtype: torch.dtype) -> None:
+    def __init__(self, folder: Path, device: torch.device, dtype: torch.dtype, in_int8: bool = False) -> None:
         from transformers import DetrForObjectDetection
 
-        model = load_model(DetrForObjectDetection, folder)
+        model = load_model(DetrForObjectDetection, folder, attn_implementation=attention.IMPLEMENTATION)
         _fold_batch_norms(model.model.backbone)
+        if in_int8:
+            resnet = model.model.backbone.model
+            for stage in (resnet.layer1, resnet.layer2, resnet.layer3, resnet.layer4):
+                int8.quantise_convolutions(stage)
         super().__init__(model, device, dtype)
         known = {i: name for i, name in sorted(model.config.id2label.items()) if i not in self.UNTRAINED}
         self._columns, self.classes = list(known), list(known.values())
 
     def __call__(self, pixels: Pixels) -> Detections:
+        size_hw = _in_pixels(grid_of(pixels.shape, self.CELLS), self.CELL)
         with autocast(self._device, self._dtype):
-            found = self._model(self._input(pixels, grid_size(pixels, self.CELLS, 32), Image.Resampling.BILINEAR))
+            found = self._model(self._input(pixels, size_hw, Image.Resampling.BILINEAR))
         centres, sizes = found.pred_boxes[0].float().chunk(2, 1)
         boxes = torch.cat([centres - sizes / 2, centres + sizes / 2], 1).clamp(0, 1)
         return Detections(found.logits[0].float().softmax(1)[:, self._columns].cpu().numpy(), boxes.cpu().numpy())
@@ -79,26 +88,54 @@ def _fold_batch_norms(backbone: Any) -> None:
 
 
 class Features(_ImageModel):
+    CELL = 14
     CELLS = 37
+    CLOSE_CELLS = 72
+    WINDOW = 28
+    WINDOW_OVERLAP = 4
 
-    def __init__(self, folder: Path, device: torch.device, dtype: torch.dtype) -> None:
+    def __init__(self, folder: Path, device: torch.device, dtype: torch.dtype, in_int8: bool = False) -> None:
         from transformers import Dinov2Model
 
-        super().__init__(load_model(Dinov2Model, folder), device, dtype)
+        model = load_model(Dinov2Model, folder, attn_implementation=attention.IMPLEMENTATION)
+        if in_int8:
+            int8.quantise(model)
+        super().__init__(model, device, dtype)
 
     def __call__(self, pixels: Pixels, cells: int = CELLS) -> Tensor:
         """Rows x columns of unit vectors, on the CPU."""
-        height, width = grid_size(pixels, cells, 14)
+        return functional.normalize(self._tokens(pixels, grid_of(pixels.shape, cells)), dim=-1)
+
+    def close_up(self, pixels: Pixels) -> Tensor:
+        """The same on a finer grid. Attention's cost is quadratic, so it is taken in overlapping windows."""
+        fine = grid_of(pixels.shape, self.CLOSE_CELLS)
+        image = np.asarray(Image.fromarray(pixels).resize(_in_pixels(fine, self.CELL)[::-1], Image.Resampling.BICUBIC))
+        blend = torch.zeros(*fine, self._model.config.hidden_size)
+        for tile in grid(fine, self.WINDOW, self.WINDOW_OVERLAP):
+            crop = image[Tile(*(edge * self.CELL for edge in tile)).window]
+            fade = torch.outer(*map(self._fade, tile.size_hw))
+            blend[tile.window] += self._tokens(crop, tile.size_hw) * fade[..., None]
+        return functional.normalize(blend, dim=-1)
+
+    def _fade(self, length: int) -> Tensor:
+        centres = torch.arange(length) + 0.5
+        return torch.minimum(centres, length - centres).clamp(max=self.WINDOW_OVERLAP)
+
+    def _tokens(self, pixels: Pixels, cells_hw: tuple[int, int]) -> Tensor:
+        image = self._input(pixels, _in_pixels(cells_hw, self.CELL), Image.Resampling.BICUBIC)
         with autocast(self._device, self._dtype):
-            tokens = self._model(self._input(pixels, (height, width), Image.Resampling.BICUBIC)).last_hidden_state
-        return functional.normalize(tokens[0, 1:].float(), dim=1).view(height // 14, width // 14, -1).cpu()
+            tokens = self._model(image).last_hidden_state
+        return tokens[0, 1:].float().view(*cells_hw, -1).cpu()
 
 
 class Outliner(_ImageModel):
-    def __init__(self, folder: Path, device: torch.device, dtype: torch.dtype) -> None:
+    def __init__(self, folder: Path, device: torch.device, dtype: torch.dtype, in_int8: bool = False) -> None:
         from transformers import Sam2Model
 
-        super().__init__(load_model(Sam2Model, folder), device, dtype)
+        model = load_model(Sam2Model, folder, attn_implementation=attention.IMPLEMENTATION)
+        if in_int8:
+            int8.quantise(model.vision_encoder)
+        super().__init__(model, device, dtype)
 
     def encode(self, pixels: Pixels, side: int) -> list[Tensor]:
         """SAM 2.1 was trained at 1024 px, and draws nearly as well from a quarter of the pixels."""
@@ -111,9 +148,20 @@ class Outliner(_ImageModel):
 
     def draw(self, encoded: list[Tensor], place: Box | Point) -> tuple[np.ndarray, np.ndarray]:
         """Mask logits and SAM's own estimate of their quality: one for a box, three for a point."""
-        if len(place) == 4:
-            return self.draw_marks(encoded, box=place)
-        return self.draw_marks(encoded, inside=[place])
+        return self.draw_each(encoded, [place])[0]
+
+    def draw_each(self, encoded: list[Tensor], places: Sequence[Box | Point]) -> list[tuple[np.ndarray, np.ndarray]]:
+        """The same for several places, which must be all boxes or all points."""
+        prompts = self._model.prompt_encoder
+        drawn = []
+        for batch in torch.tensor(places, device=self._device).float().split(BATCH):
+            at = batch[None] * prompts.input_image_size
+            if len(places[0]) == 4:
+                drawn += self._decode(encoded, prompts(None, None, at, None)[0], ambiguous=False)
+            else:
+                labels = torch.ones(1, len(batch), 1, dtype=torch.long, device=self._device)
+                drawn += self._decode(encoded, prompts(at[:, :, None], labels, None, None)[0], ambiguous=True)
+        return drawn
 
     def draw_marks(
         self, encoded: list[Tensor], box: Box | None = None, inside: Sequence[Point] = (), outside: Sequence[Point] = ()
@@ -128,6 +176,10 @@ class Outliner(_ImageModel):
         if box:
             corners = torch.tensor([[box]], device=self._device).float() * prompts.input_image_size
         sparse = prompts(points, labels, corners, None)[0]
+        return self._decode(encoded, sparse, ambiguous=box is None and len(clicks) == 1)[0]
+
+    def _decode(self, encoded: list[Tensor], sparse: Tensor, ambiguous: bool) -> list[tuple[np.ndarray, np.ndarray]]:
+        prompts = self._model.prompt_encoder
         steps = (torch.arange(encoded[2].shape[-1], device=self._device) + 0.5) / encoded[2].shape[-1]
         positions = self._model.shared_image_embedding(torch.stack(torch.meshgrid(steps, steps, indexing="xy"), -1))
         with autocast(self._device, self._dtype):
@@ -136,10 +188,10 @@ class Outliner(_ImageModel):
                 image_positional_embeddings=positions.permute(2, 0, 1)[None],
                 sparse_prompt_embeddings=sparse,
                 dense_prompt_embeddings=prompts.no_mask_embed.weight.view(1, -1, 1, 1),
-                multimask_output=box is None and len(clicks) == 1,
+                multimask_output=ambiguous,
                 high_resolution_features=encoded[:2],
             )
-        return masks[0, 0].float().cpu().numpy(), quality[0, 0].float().cpu().numpy()
+        return list(zip(masks[0].float().cpu().numpy(), quality[0].float().cpu().numpy(), strict=True))
 
 
 class Words:

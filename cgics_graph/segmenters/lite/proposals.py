@@ -1,19 +1,35 @@
 """Masks that may be the target, and the choice among them."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import cv2
 import numpy as np
 
-from cgics_graph.masks import Box, Mask
-from cgics_graph.segmenters.lite.likeness import SIDE, warm_pieces
+from cgics_graph.masks import Mask
+from cgics_graph.segmenters.lite.likeness import WARM, warm_pieces
+from cgics_graph.segmenters.lite.maps import Map, blurred, grown
 
-Place = Box | tuple[float, float]
-Draw = Callable[[Place], tuple[np.ndarray, np.ndarray]]
-MOST_POINTS = 6
+SIDE = 128  # SAM's masks come at this size
+SIZE = (SIDE, SIDE)
+NOTHING = np.full(SIZE, -32, np.float32)
+Draw = Callable[[Any], list[tuple[np.ndarray, np.ndarray]]]
+
+FEW_PIECES = 5
+MOST_PIECES = 48
+FEW_POINTS = 6
+UNEXPLAINED = 0.55  # a place this warm, which no mask covers yet, is worth a click
+CLICK_BLUR = 1.5
+CLICK_RADIUS = 6
+ROUGH_SLOPE = 10  # turns heat into logits as steep as SAM's
 ROUGH = 0.88  # what a hit is worth in a mask without SAM's edges
+UNCOVERED = 0.7  # what heat is worth where SAM has drawn nothing
+LEAST_VOTE = 0.05
+UNLIKELY = 0.1  # a pixel with less probability than this is not counted on
+LEAST_GAIN = 0.002  # in expected IoU
+INSIDE = 0.3  # a proposal with this share in a larger one is a part of it
 
 
 @dataclass(frozen=True)
@@ -33,70 +49,100 @@ class Proposal:
         return self.logits > 0
 
 
-def at(place: Place, draw: Draw) -> list[Proposal]:
-    return [Proposal(logits, float(quality)) for logits, quality in zip(*draw(place), strict=True)]
+def at(places: Sequence[Any], draw: Draw) -> list[Proposal]:
+    """SAM's masks for boxes, or for points."""
+    drawn = (Proposal(logits, float(quality)) for masks in draw(places) for logits, quality in zip(*masks, strict=True))
+    return [proposal for proposal in drawn if proposal.mask.any()]
 
 
-def from_heat(heat: np.ndarray, draw: Draw) -> Iterator[Proposal]:
-    """The warm pieces themselves, for targets with no outline; then SAM at each warm spot not yet explained."""
-    for _, piece in warm_pieces(heat):
-        yield Proposal(np.where(_grown(piece, 3), (heat - 0.5) * 10, np.float32(-5)), 0)
+def from_heat(heat: Map, draw: Draw, many: bool) -> list[Proposal]:
+    """Each warm piece as it is, and as SAM draws its box; then SAM at each warm spot that is not yet explained."""
+    pieces = warm_pieces(heat, MOST_PIECES if many else FEW_PIECES)
+    slope = (heat - WARM) * ROUGH_SLOPE
+    proposals = [Proposal(np.where(grown(piece, 3), slope, -WARM * ROUGH_SLOPE), 0) for _, piece in pieces]
+    proposals += at([box for box, _ in pieces], draw)
     left = heat.copy()
-    for _ in range(MOST_POINTS):
-        if left.max() < 0.55:
-            return
-        y, x = divmod(int(cv2.GaussianBlur(left, (0, 0), 1.5).argmax()), SIDE)
-        for proposal in at(((x + 0.5) / SIDE, (y + 0.5) / SIDE), draw):
-            yield proposal
-            if proposal.mask.any() and heat[proposal.mask].mean() > 0.5:
-                left[_grown(proposal.mask, 5)] = 0
-        cv2.circle(left, (x, y), 6, 0, -1)
+    for _ in range(MOST_PIECES if many else FEW_POINTS):
+        if left.max() < UNEXPLAINED:
+            break
+        row, column = np.unravel_index(blurred(left, CLICK_BLUR).argmax(), SIZE)
+        for proposal in at([((int(column) + 0.5) / SIDE, (int(row) + 0.5) / SIDE)], draw):
+            proposals.append(proposal)
+            if heat[proposal.mask].mean() > WARM:
+                left[grown(proposal.mask, 5)] = 0
+        cv2.circle(left, (int(column), int(row)), CLICK_RADIUS, 0, -1)
+    return proposals
 
 
-def _grown(mask: Mask, size: int) -> Mask:
-    return cv2.dilate(mask.view(np.uint8), np.ones((size, size), np.uint8)) > 0
+def painted(values: Iterable[tuple[Proposal, float]]) -> Map:
+    """At each pixel, the highest value of the proposals that cover it."""
+    canvas = np.zeros(SIZE, np.float32)
+    for proposal, value in values:
+        np.maximum(canvas, value, out=canvas, where=proposal.mask)
+    return canvas
 
 
-def pick(proposals: Sequence[Proposal], probability: np.ndarray) -> tuple[list[Proposal], float]:
+def snapped(heat: Map, proposals: Sequence[Proposal]) -> Map:
+    """The heat, evened out within SAM's masks, which gives it objects' edges."""
+    total, votes = np.zeros_like(heat), np.zeros_like(heat)
+    for proposal in proposals:
+        if proposal.quality:
+            vote = proposal.quality**2 + LEAST_VOTE
+            total[proposal.mask] += vote * heat[proposal.mask].mean()
+            votes[proposal.mask] += vote
+    return np.where(votes > 0, total / np.maximum(votes, LEAST_VOTE), UNCOVERED * heat)
+
+
+def pick(proposals: Sequence[Proposal], probability: Map) -> tuple[list[Proposal], float]:
     """Add proposals, or cut them out, while that raises the IoU to be expected under `probability`.
 
     Cutting out takes the rider off the motorcycle. Returns what is left of those added, and that IoU.
     """
     if not proposals:
         return [], 0
-    worth = np.where(probability > min(0.1, probability.max() / 2), probability, 0).ravel()
-    masks = np.array([p.mask.ravel() for p in proposals], np.float32)
-    drawn = np.array([p.quality > 0 for p in proposals])
+    worth = np.where(probability > min(UNLIKELY, probability.max() / 2), probability, 0).ravel()
+    masks = np.array([proposal.mask.ravel() for proposal in proposals], np.float32)
+    is_drawn = np.array([proposal.quality > 0 for proposal in proposals])
+
+    def within_each(values: np.ndarray) -> np.ndarray:
+        return np.einsum("pi,i", masks, values)  # unlike `@`, this starts no threads beside PyTorch's
+
+    def expected_iou(hits: np.ndarray, areas: np.ndarray) -> np.ndarray:
+        return hits / (worth.sum() + areas - hits + 1e-9)
+
     taken = np.zeros_like(worth)
     picked: list[Proposal] = []
-    best = hit = area = 0.0
+    best = 0.0
+    hit = 0.0
     while True:
-        gained, grown, lost, shrunk = (
-            np.einsum("pi,i", masks, part) for part in (worth * (1 - taken), 1 - taken, worth * taken, taken)
-        )
-        hits = hit + np.r_[gained * np.where(drawn, 1, ROUGH), -lost * drawn]
-        areas = area + np.r_[grown, -shrunk * drawn]
-        expected = hits / (worth.sum() + areas - hits + 1e-9)
-        step = int(expected.argmax())
-        if expected[step] <= best + 0.002:
-            return [p for p in picked if p.mask.any()], best
-        best, hit, area = float(expected[step]), hits[step], areas[step]
-        cut, index = divmod(step, len(proposals))
-        if cut:
-            picked = [Proposal(np.minimum(p.logits, -proposals[index].logits), p.quality) for p in picked]
-        else:
+        area = taken.sum()
+        hits_if_added = hit + within_each(worth * (1 - taken)) * np.where(is_drawn, 1, ROUGH)
+        if_added = expected_iou(hits_if_added, area + within_each(1 - taken))
+        hits_if_cut = hit - within_each(worth * taken)
+        if_cut = np.where(is_drawn, expected_iou(hits_if_cut, area - within_each(taken)), 0)
+        if max(if_added.max(), if_cut.max()) <= best + LEAST_GAIN:
+            return [proposal for proposal in picked if proposal.mask.any()], best
+
+        if if_added.max() >= if_cut.max():
+            index = int(if_added.argmax())
+            best, hit = float(if_added[index]), hits_if_added[index]
             picked.append(proposals[index])
-        taken = np.where(masks[index], np.float32(not cut), taken)
-
-
-def as_instances(picked: Sequence[Proposal], probability: np.ndarray) -> list[tuple[float, np.ndarray]]:
-    """A proposal that lies well inside another is a part of the same object."""
-    objects: list[np.ndarray] = []
-    for proposal in sorted(picked, key=lambda p: -np.count_nonzero(p.mask)):
-        shares = [np.mean(logits[proposal.mask] > 0) for logits in objects]
-        if shares and max(shares) > 0.3:
-            owner = int(np.argmax(shares))
-            objects[owner] = np.maximum(objects[owner], proposal.logits)
+            taken = np.maximum(taken, masks[index])
         else:
-            objects.append(proposal.logits)
-    return [(float(probability[logits > 0].mean()), logits) for logits in objects]
+            index = int(if_cut.argmax())
+            best, hit = float(if_cut[index]), hits_if_cut[index]
+            picked = [replace(kept, logits=np.minimum(kept.logits, -proposals[index].logits)) for kept in picked]
+            taken = np.minimum(taken, 1 - masks[index])
+
+
+def merged(picked: Sequence[Proposal]) -> list[Proposal]:
+    """A proposal that lies well inside another is a part of the same thing."""
+    wholes: list[Proposal] = []
+    for proposal in sorted(picked, key=lambda proposal: -np.count_nonzero(proposal.mask)):
+        shares = [whole.mask[proposal.mask].mean() for whole in wholes]
+        if shares and max(shares) > INSIDE:
+            owner = int(np.argmax(shares))
+            wholes[owner] = replace(wholes[owner], logits=np.maximum(wholes[owner].logits, proposal.logits))
+        else:
+            wholes.append(proposal)
+    return wholes

@@ -1,146 +1,177 @@
-"""The `lite` back end: DETR grounds phrases, DINOv2 finds exemplars, SAM 2.1 draws the masks."""
+"""The `lite` back end: DETR and SigLIP 2 ground phrases, DINOv2 finds look-alikes, SAM 2.1 or colour draws them."""
 
-from collections.abc import Iterator, Sequence
-from functools import partial
+from collections.abc import Sequence
 
 import numpy as np
+from scipy.special import expit
 
 from cgics_graph.cache import ByteCache
 from cgics_graph.io.images import Photo
 from cgics_graph.io.references import Example
-from cgics_graph.masks import Box, Logits, box_of, coverage, window_of
+from cgics_graph.masks import Box, Logits, Point, Region
+from cgics_graph.method.absence import is_absent
 from cgics_graph.method.records import Candidate, Exemplar
+from cgics_graph.models import int8
 from cgics_graph.models.compute import dtype_name, exclusive, pick_device, pick_dtype
 from cgics_graph.models.info import ModelInfo
-from cgics_graph.segmenters.base import Answer, Prompt, Segmenter, Target
-from cgics_graph.segmenters.lite import fusion, likeness, models
-from cgics_graph.segmenters.lite.closeups import Zoom
-from cgics_graph.segmenters.lite.edges import on_edges
-from cgics_graph.segmenters.lite.likeness import SIDE
+from cgics_graph.segmenters.base import Answer, Prompt, Reach, Segmenter, Target
+from cgics_graph.segmenters.lite import by_pixels, edges, likeness, objects
+from cgics_graph.segmenters.lite.by_objects import ByObjects, StockName
+from cgics_graph.segmenters.lite.concepts import FAITHFUL, Concepts
+from cgics_graph.segmenters.lite.fitted import SOFTENING, Weights
+from cgics_graph.segmenters.lite.maps import Map, resized
+from cgics_graph.segmenters.lite.models import Features
 from cgics_graph.segmenters.lite.perception import Perception
-from cgics_graph.segmenters.lite.proposals import Proposal, as_instances, at, from_heat, pick
+from cgics_graph.segmenters.shapes import marked_thickness
 from cgics_graph.settings import SearchSettings, SegmenterSettings
 
-CACHE_MB = 128
-FAINT = 0.1  # the least probability that counts as a detection of the concept
-LIKELY = 0.4  # and of anything else
-SURE = 0.95
-MOST_BOXES = 32
+RECIPE = 3
+CACHE_MB = 256
+THIN = 3.5 / Features.CELLS  # objects under this share of the photo's side are decided pixel by pixel
+FAITH = (0.2, 0.7)  # the RF at which a concept starts to count, and counts in full
+SURE = 0.95  # a detection this sure of a faithful concept stands, even if it is too small for likeness to see
+SPECK = (4 / Features.CELLS) ** 2
+DECISIVE = 3.0  # SigLIP's log odds at which a name's fit is about three quarters of its utmost
+STILL_FITS = -1.5  # an open phrase is reported if its log odds on what was found are above this
 
 
 class LiteSegmenter(Segmenter):
-    def __init__(self, settings: SegmenterSettings) -> None:
+    reach = Reach(thinnest=1 / 45, smallest_tile=Features.CLOSE_CELLS * Features.CELL)
+
+    def __init__(self, settings: SegmenterSettings, weights: Weights | None = None) -> None:
         device = pick_device(settings.device)
         dtype = pick_dtype(settings.dtype, device)
+        in_int8 = int8.suits(device, settings.dtype)
         self.cache = ByteCache(CACHE_MB if settings.cache_mb is None else settings.cache_mb)
-        self._see = Perception(device, dtype, self.cache)
-        self.info = ModelInfo(
-            backend="lite", models=self._see.versions, recipe=2, device=str(device), dtype=dtype_name(dtype)
-        )
+        self._weights = weights or Weights.load()
+        self._see = Perception(device, dtype, in_int8, self.cache)
+        self._concepts = Concepts(self._see)
+        self._by_objects = ByObjects(self._see, self._concepts, self._weights)
+        self._by_pixels = by_pixels.ByPixels(self._see, self._weights)
+        precision = "int8" if in_int8 else dtype_name(dtype)
+        models = self._see.versions
+        self.info = ModelInfo(backend="lite", models=models, recipe=RECIPE, device=str(device), dtype=precision)
 
     @exclusive
     def encode(self, photo: Photo) -> None:
-        self._see.detections(photo)
+        self._see.patches(photo)
 
     @exclusive
     def semantic(self, photo: Photo, phrases: Sequence[str]) -> list[Logits]:
-        nothing = np.full((SIDE, SIDE), -32, np.float32)
-        return [np.max([nothing, *(p.logits for p in self._by_name(photo, phrase))], 0) for phrase in phrases]
+        return [self._concepts.mask(photo, phrase) for phrase in phrases]
+
+    @exclusive
+    def on_reference(self, example: Example, phrases: Sequence[str]) -> list[Logits]:
+        return [self._concepts.on_reference(example, phrase) for phrase in phrases]
 
     @exclusive
     def presence(self, photo: Photo, phrases: Sequence[str]) -> list[float]:
-        return [float(self._see.named(photo, phrase).max()) for phrase in phrases]
-
-    @exclusive
-    def outline(self, photo: Photo, box: Box) -> Logits:
-        return self._see.draw(photo, box)[0][0]
+        return [self._concepts.presence(photo, phrase) for phrase in phrases]
 
     @exclusive
     def vocabulary(self, example: Example) -> list[str]:
-        """Classes that are detected where the target is."""
-        found, truth = self._see.detections(example.photo), coverage(example.mask, (SIDE, SIDE))
-        inside = [truth[window_of(box, truth.shape)] for box in found.boxes]
-        overlap = np.array([part.sum() / (truth.sum() + part.size - part.sum()) for part in inside])
-        fit = (overlap[:, None] * found.probabilities * (found.probabilities > FAINT)).max(0)
-        return [self._see.classes[i] for i in np.argsort(-fit, kind="stable")[:5] if fit[i] > 0.01]
+        return self._concepts.vocabulary(example)
+
+    @exclusive
+    def outline(self, photo: Photo, box: Box) -> Logits:
+        ((logits, _),) = self._see.draw(photo, [box])
+        return logits[0]
+
+    @exclusive
+    def outline_at(self, photo: Photo, point: Point) -> Logits:
+        ((logits, quality),) = self._see.draw(photo, [point])
+        return logits[quality.argmax()]
 
     @exclusive
     def exemplars(self, query: Photo, target: Target, settings: SearchSettings) -> list[Exemplar]:
-        found = self._see.likeness(query, target)
-        score = fusion.presence(found.strength, self._see.resemblance(found, target))
-        pieces = likeness.warm_pieces(found.heat)
-        return [Exemplar(box=box, score=score * float(found.heat[piece].max())) for box, piece in pieces]
+        sighting = self._by_objects.sight(query, target)
+        strength = float(np.clip(sighting.strength, 0, 1))
+        pieces = likeness.warm_pieces(sighting.heat)
+        return [Exemplar(box=box, score=strength * float(sighting.heat[piece].max())) for box, piece in pieces]
 
     @exclusive
     def segment(self, query: Photo, prompt: Prompt, settings: SearchSettings) -> Answer:
         concept, target = prompt.concept, prompt.target
         if concept and not prompt.exemplars:
             return self._named_alone(query, concept)
-        faithful, qm = (fusion.faith(concept.rf), concept.qm or 0) if concept else (0, 0)
-        found = self._see.likeness(query, target)
-        presence = fusion.presence(found.strength, self._see.resemblance(found, target), faithful, qm)
-        if concept and presence < 0.5 and faithful * qm > SURE and self._is_speck(query, concept.phrase):
-            return self._named_alone(query, concept)  # exemplars cannot veto what is too small for them to see
-        if settings.absence and presence < settings.presence_threshold:
-            return Answer(presence, used_concept=faithful > 0)  # SAM need not see this photo
+        faith = float(np.interp(concept.rf, FAITH, (0, 1))) if concept else 0
+        name = phrase = None
+        if concept and faith and self._concepts.is_stock(concept.phrase):
+            name = StockName(concept.phrase, faith, concept.qm or 0)
+        elif concept and faith:
+            phrase = concept.phrase
 
-        phrase = concept.phrase if concept and faithful else None
-        proposals = [p for p in self._proposals(query, prompt, phrase, found.heat, settings) if p.mask.any()]
-        probability = fusion.belief(
-            found.heat,
-            proposals,
-            self._see.class_of(phrase) if phrase else -1,
-            faithful,
-            qm,
-            lambda guess: self._see.likeness(query, target, guess).heat,
-        )
-        picked, quality = pick(proposals, probability)
-        instances = self._redrawn(query, target, picked, probability) or as_instances(picked, probability)
-        return Answer(presence, on_edges(query.pixels, instances), quality=quality, used_concept=faithful > 0)
+        is_thin = np.median([self._thickness(example) for example in target.examples]) < THIN
+        if is_thin and not (concept and name and concept.rf >= FAITHFUL):
+            return self._pixel_by_pixel(query, target, phrase, settings)
+        answer = self._object_by_object(query, target, name, phrase, settings)
+        if concept and name and is_absent(answer.presence, settings) and self._is_sure_speck(query, name):
+            return self._named_alone(query, concept)
+        return answer
 
-    def _outlines(self, photo: Photo, chosen: np.ndarray, named: np.ndarray) -> Iterator[Proposal]:
-        found = self._see.detections(photo)
-        kinds, sure = found.probabilities.argmax(1), found.probabilities.max(1)
-        rank = np.where(named >= FAINT, 1 + named, sure)
-        for i in sorted(np.flatnonzero(chosen), key=lambda i: -rank[i])[:MOST_BOXES]:
-            logits, quality = self._see.draw(photo, tuple(found.boxes[i].tolist()))
-            yield Proposal(logits[0], float(quality[0]), float(named[i]), int(kinds[i]), float(sure[i]))
+    def _pixel_by_pixel(self, query: Photo, target: Target, phrase: str | None, settings: SearchSettings) -> Answer:
+        sighting = self._by_pixels.sight(query, target)
+        name_odds = self._name_odds(query, likeness.of_peak(sighting.response), phrase)
+        presence = self._by_pixels.presence(sighting)
+        used_concept = name_odds is not None and name_odds > STILL_FITS
+        if is_absent(presence, settings):
+            return Answer(presence, used_concept=False)
 
-    def _by_name(self, photo: Photo, phrase: str) -> list[Proposal]:
-        named = self._see.named(photo, phrase)
-        return list(self._outlines(photo, named >= np.clip(0.8 * named.max(), FAINT, 0.7), named))
+        log_odds = self._by_pixels.log_odds(query, sighting)
+        mask = edges.on_edges(query.pixels, SOFTENING * log_odds, by_pixels.SIDE)
+        found = objects.from_pixels(Region.of(mask), self._marked(query, target))
+        probability = expit(SOFTENING * log_odds)
+        hits = float(probability[log_odds > 0].sum())
+        expected_iou = hits / (probability[probability > by_pixels.FAINT].sum() + (log_odds > 0).sum() - hits + 1e-9)
+        quality = self._weights.probability("pixels_quality", expected_iou=expected_iou)
+        return Answer(presence, _scored(found, probability, query), quality=float(quality), used_concept=used_concept)
+
+    def _object_by_object(
+        self, query: Photo, target: Target, name: StockName | None, phrase: str | None, settings: SearchSettings
+    ) -> Answer:
+        sighting = self._by_objects.sight(query, target)
+        name_odds = self._name_odds(query, sighting.heat, phrase)
+        fit = 0 if name_odds is None else float(np.tanh((name_odds - STILL_FITS) / DECISIVE))
+        presence = self._by_objects.presence(query, target, sighting, name, fit)
+        used_concept = name is not None or fit > 0
+        if is_absent(presence, settings):
+            return Answer(presence, used_concept=name is not None or phrase is not None)  # SAM need not see this photo
+
+        # With an open phrase the target is none of the detector's classes, so its detections could not help.
+        use_detector = settings.use_concepts and phrase is None
+        picked, probability, expected_iou = self._by_objects.draw(query, sighting, name, use_detector)
+        picked = self._by_objects.redrawn(query, sighting, picked, probability)
+        drawn = edges.shared_out(query.pixels, [proposal.logits for proposal in picked])
+        drawings = [(region, bool(name) and one.named > 0) for region, one in zip(drawn, picked, strict=True)]
+        found = objects.from_drawings([pair for pair in drawings if not pair[0].empty], self._marked(query, target))
+        quality = self._weights.probability("objects_quality", expected_iou=expected_iou)
+        return Answer(presence, _scored(found, probability, query), quality=float(quality), used_concept=used_concept)
+
+    def _name_odds(self, query: Photo, heat: Map, phrase: str | None) -> float | None:
+        """The log odds that the query's most target-like place is an open phrase."""
+        pieces = likeness.warm_pieces(heat, 1)
+        if phrase is None or not pieces:
+            return None
+        return float(self._concepts.log_odds(self._concepts.look_at(query, pieces[0][1]), phrase))
 
     def _named_alone(self, query: Photo, concept: Candidate) -> Answer:
-        found = [(proposal.named, proposal.logits) for proposal in self._by_name(query, concept.phrase)]
-        return Answer(concept.qm or 0, found, quality=concept.rf)
+        return Answer(concept.qm or 0, self._concepts.instances(query, concept.phrase), quality=concept.rf)
 
-    def _is_speck(self, query: Photo, phrase: str) -> bool:
-        x0, y0, x1, y1 = self._see.detections(query).boxes[self._see.named(query, phrase).argmax()]
-        return bool((x1 - x0) * (y1 - y0) < (4 / models.Features.CELLS) ** 2)
+    def _is_sure_speck(self, query: Photo, name: StockName) -> bool:
+        x0, y0, x1, y1 = self._see.detections(query).boxes[self._concepts.named(query, name.phrase).argmax()]
+        return bool(name.faith * name.qm > SURE and (x1 - x0) * (y1 - y0) < SPECK)
 
-    def _proposals(
-        self, query: Photo, prompt: Prompt, phrase: str | None, heat: np.ndarray, settings: SearchSettings
-    ) -> Iterator[Proposal]:
-        draw = partial(self._see.draw, query)
-        if settings.use_concepts:
-            sure = self._see.detections(query).probabilities.max(1)
-            named = self._see.named(query, phrase) if phrase else np.zeros_like(sure)
-            yield from self._outlines(query, (named > FAINT) | (sure > LIKELY), named)
-        for exemplar in sorted(prompt.exemplars, key=lambda e: -e.score)[:8]:
-            yield from at(exemplar.box, draw)
-        yield from from_heat(heat, draw)
+    def _thickness(self, example: Example) -> float:
+        return self.cache.get_or_make(("thickness", example.key), lambda: marked_thickness(example))
 
-    def _redrawn(
-        self, query: Photo, target: Target, picked: list[Proposal], probability: np.ndarray
-    ) -> list[tuple[float, Logits]]:
-        """A small find, matched and drawn again from close up. Nothing if it is large."""
-        found = np.any([p.mask for p in picked], 0)
-        if not picked or (zoom := Zoom.around(found)) is None:
-            return []
-        photo, guess = zoom.photo(query), zoom.enlarged((probability + found) / 2)
-        heat, draw = self._see.likeness(photo, target, guess, Zoom.CELLS).heat, partial(self._see.draw, photo)
-        before = [Proposal(zoom.enlarged(p.logits), 0) for p in picked]
-        again = [new for old in before if old.mask.any() for new in at(box_of(old.mask), draw)]
-        proposals = [p for p in (*again, *from_heat(heat, draw), *before) if p.mask.any()]
-        closer = fusion.closer_belief(heat, proposals, guess)
-        return [(score, zoom.put_back(logits)) for score, logits in as_instances(pick(proposals, closer)[0], closer)]
+    def _marked(self, query: Photo, target: Target) -> objects.Marked:
+        def measure(example: Example) -> objects.Marked:
+            return self.cache.get_or_make(("shapes", example.key), lambda: objects.measure(example))
+
+        return objects.together([measure(example) for example in target.examples], query.pixels.shape)
+
+
+def _scored(found: Sequence[Region], probability: Map, query: Photo) -> list[tuple[float, Region]]:
+    """Each object at the query's full size, with its pixels' mean probability."""
+    at_pixels = resized(probability, query.pixels.shape)
+    return [(float(at_pixels[one.window][one.crop].mean()), edges.enlarged(one, query.size_hw)) for one in found]

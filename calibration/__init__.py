@@ -1,0 +1,1 @@
+"""The scripts that make the numbers which lite ships with."""

@@ -1,0 +1,92 @@
+"""Fit lite's weights.
+
+    python -m calibration.fit EPISODES... [--rounds 2] [--folds DIR]
+
+Each round runs every episode through the graph, records the cues of each decision, and fits all decisions anew.
+Later decisions depend on earlier ones, hence the rounds. The first starts from the weights that are there, or with
+`--fresh` from likeness alone. The MLLM is not asked: lite's own names stand in for it.
+"""
+
+import argparse
+import json
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from calibration.recording import Recorder, Samples, record, recording_graph
+from calibration.regressions import fit_for_iou, fit_logistic
+from cgics_graph.evaluation.episodes import EvalEpisode, read_episodes
+from cgics_graph.segmenters.lite.fitted import BIAS, FILE
+
+Table = dict[str, dict[str, float]]
+# An absent episode counts as much as this many present ones. The development data has one in six absent, and
+# most folders have more.
+ABSENT_WEIGHT = 2.0
+STRANGERS_EVERY = 4  # one reference in this many is also shown a query from another source, which lacks its target
+LIKENESS_ALONE = {"heat": 16.0, BIAS: -8.0}
+
+
+def fitted(samples: Sequence[Samples], like: Table) -> Table:
+    by_decision = defaultdict(list)
+    for sample in samples:
+        by_decision[sample.decision].append(sample)
+    table = {}
+    for decision, weights in like.items():
+        names = [name for name in weights if name != BIAS]
+        if decision.endswith(("presence", "quality")):
+            values = fit_logistic(by_decision[decision], names, ABSENT_WEIGHT if "presence" in decision else 1)
+        else:
+            values = fit_for_iou(by_decision[decision], names)
+        table[decision] = {name: round(float(value), 2) for name, value in zip([*names, BIAS], values, strict=True)}
+    return table
+
+
+def strangers(episodes: Sequence[EvalEpisode]) -> list[EvalEpisode]:
+    """Absent episodes for the sources that have none of their own, and so no everyday objects."""
+    with_absent = {episode.source for episode in episodes if episode.query_mask is None}
+    plain = [episode for episode in episodes if episode.source not in with_absent]
+    made = []
+    for position, episode in list(enumerate(plain))[::STRANGERS_EVERY]:
+        sources = {other.source for other in episodes if other.category == episode.category}
+        others = [other for other in plain[position:] + plain if other.source not in sources]
+        others = [other for other in others if not _shares_a_class(other, sources, episodes)]
+        if others:
+            made.append(episode.model_copy(update={"query_image": others[0].query_image, "query_mask": None}))
+    return made
+
+
+def _shares_a_class(episode: EvalEpisode, sources: set[str], episodes: Sequence[EvalEpisode]) -> bool:
+    return any(other.source in sources and other.category == episode.category for other in episodes)
+
+
+def main(arguments: Any = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("episodes", nargs="+", type=Path)
+    parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--fresh", action="store_true")
+    parser.add_argument("--folds", type=Path, help="write here, for each source, the weights fitted without it")
+    options = parser.parse_args(arguments)
+
+    episodes = read_episodes(options.episodes)
+    episodes += strangers(episodes)
+    table: Table = json.loads(FILE.read_text("utf-8"))
+    if options.fresh:
+        table = {decision: {name: LIKENESS_ALONE.get(name, 0) for name in cues} for decision, cues in table.items()}
+    recorder = Recorder(table)
+    graph = recording_graph(recorder)
+    for _ in range(options.rounds):
+        samples = record(episodes, graph, recorder)
+        recorder.table = table = fitted(samples, table)
+    _write(FILE, table)
+    for source in {episode.source for episode in episodes} if options.folds else ():
+        _write(options.folds / f"{source}.json", fitted([one for one in samples if one.source != source], table))
+
+
+def _write(path: Path, table: Table) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps(table, indent=1) + "\n", "utf-8")
+
+
+if __name__ == "__main__":
+    main()

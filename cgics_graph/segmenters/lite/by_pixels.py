@@ -1,0 +1,120 @@
+"""The joint prompt for small, thin or shapeless targets, which SAM draws badly: likeness and colour decide."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from scipy.special import expit
+from torch import Tensor
+from torch.nn import functional
+
+from cgics_graph.io.images import Photo
+from cgics_graph.io.references import Example
+from cgics_graph.segmenters.base import Target
+from cgics_graph.segmenters.lite import colour, likeness, marks
+from cgics_graph.segmenters.lite.fitted import SOFTENING, Weights
+from cgics_graph.segmenters.lite.likeness import Evidence
+from cgics_graph.segmenters.lite.maps import Map, blurred, log_share, mean_over, resized
+from cgics_graph.segmenters.lite.perception import Perception
+from cgics_graph.segmenters.shapes import marked_objects
+
+SIDE = 576  # of the maps on which the target is learnt
+PEAK = 0.998  # the quantile that stands for the peak, so that one odd patch does not set the scale
+HOT = (1 / 3, 2 / 3)  # heat between these fades in as an example of the target's colour
+COLD = (1 / 6, 1 / 2)  # and between these fades out as an example of the background's
+RING_BLUR = 2  # in patches
+RING_FLOOR = 1e-3
+FAINT = 0.1  # a probability under this teaches nothing
+
+
+class Lesson(NamedTuple):
+    """What one reference teaches."""
+
+    seen: Evidence
+    direction: Tensor
+    colours: colour.Classifier
+
+
+class Sighting(NamedTuple):
+    """The first look at a query."""
+
+    patches: Tensor
+    lessons: list[Lesson]
+    says: Tensor
+    response: Map
+    """1 where the query responds as much as the references' own targets."""
+
+
+class ByPixels:
+    def __init__(self, see: Perception, weights: Weights) -> None:
+        self._see = see
+        self._weights = weights
+
+    def sight(self, query: Photo, target: Target) -> Sighting:
+        patches = self._see.fine_patches(query)
+        lessons = [self._lesson(example, target) for example in target.examples]
+        responses = patches @ torch.stack([lesson.direction for lesson in lessons], 1)
+        says = likeness.says(responses)
+        return Sighting(patches, lessons, says, (responses @ says).numpy())
+
+    def presence(self, sighting: Sighting) -> float:
+        heat = likeness.of_peak(sighting.response, PEAK)
+        look = likeness.look_of(sighting.patches, np.maximum(heat - likeness.WARM, 0))
+        resemblance = max(float(look @ functional.normalize(one.seen.look, dim=0)) for one in sighting.lessons)
+        strength = float(np.quantile(sighting.response, PEAK))
+        return float(self._weights.probability("pixels_presence", strength=strength, resemblance=resemblance))
+
+    def log_odds(self, query: Photo, sighting: Sighting) -> Map:
+        """A first guess teaches how the target looks in this very photo, whatever its light or stain."""
+        colours = self._see.colours(query, SIDE)
+        heat = resized(likeness.of_peak(sighting.response, PEAK), colours.shape)
+        hot = np.interp(heat, HOT, (0, 1)).astype(np.float32) ** 2
+        known_colour = _known_colour(colours, sighting, heat, hot)
+        first = self._weights.log_odds(
+            "pixels_first",
+            heat=heat,
+            known_colour=known_colour,
+            own_colour=colour.vote(colour.learn(colours, hot, 1 - hot).log_odds(colours)),
+            extent=log_share(heat > likeness.WARM),
+        )
+
+        guess = expit(SOFTENING * first)
+        guess[guess < min(FAINT, guess.max() / 2)] = 0
+        curved = colour.with_squares(colours)
+        return self._weights.log_odds(
+            "pixels_second",
+            heat=resized(_learnt_again(sighting, guess), colours.shape),
+            known_colour=known_colour,
+            own_colour=colour.vote(colour.learn(curved, guess, 1 - guess).log_odds(curved)),
+        )
+
+    def _lesson(self, example: Example, target: Target) -> Lesson:
+        def study() -> Lesson:
+            patches, colours = self._see.fine_patches(example.photo), self._see.colours(example.photo, SIDE)
+            said = marks.read(example, len(marked_objects(example)), patches, colours)
+            seen = [likeness.evidence(patches, said.target, said.background)]
+            seen += [likeness.counter(self._see.fine_patches(photo)) for photo in target.counterexamples]
+            whole = likeness.total(seen)
+            return Lesson(whole, likeness.solve(whole), colour.learn(colours, said.target, said.background))
+
+        key = ("pixel lesson", example.key, *(photo.key for photo in target.counterexamples))
+        return self._see.cache.get_or_make(key, study)
+
+
+def _known_colour(colours: Tensor, sighting: Sighting, heat: Map, hot: Map) -> Map:
+    """The references' colour rule, moved to part the query's hot places from their surroundings.
+
+    Which way the colour differs carries over from photo to photo. Where the line lies does not.
+    """
+    weights = sighting.says @ torch.stack([lesson.colours.weights for lesson in sighting.lessons])
+    log_odds = colour.Classifier(weights, 0).log_odds(colours)
+    around = resized(blurred(resized(hot, sighting.patches.shape), RING_BLUR), heat.shape)
+    ring = around * np.interp(heat, COLD, (1, 0)) + RING_FLOOR * (1 - hot)
+    return colour.vote(log_odds - (mean_over(log_odds, hot) + mean_over(log_odds, ring)) / 2)
+
+
+def _learnt_again(sighting: Sighting, guess: Map) -> Map:
+    taught = likeness.pooled([lesson.seen for lesson in sighting.lessons], sighting.says)
+    seen = likeness.total([taught, likeness.evidence(sighting.patches, guess, 1 - guess)])
+    response = (sighting.patches @ likeness.solve(seen, 2 * likeness.RIDGE)).numpy()
+    return response / max(mean_over(response, resized(guess, response.shape)), likeness.TINY)

@@ -1,0 +1,167 @@
+"""What a phrase means in a photo. DETR grounds COCO's classes, and SigLIP 2 any other phrase."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import expit, logit, logsumexp, softmax
+
+from cgics_graph.io.images import Photo
+from cgics_graph.io.references import Example
+from cgics_graph.masks import Logits, Mask, component_boxes, window_of
+from cgics_graph.method.fidelity import fidelity
+from cgics_graph.segmenters.lite import matcher
+from cgics_graph.segmenters.lite.maps import resized
+from cgics_graph.segmenters.lite.perception import Perception
+from cgics_graph.segmenters.lite.proposals import NOTHING, SIZE, Proposal
+from cgics_graph.segmenters.shapes import side_of
+
+NAMES = Path(__file__).with_name("names.txt")
+VECTORS = NAMES.with_suffix(".npz")
+
+FAINT = 0.1  # the least probability that counts as a detection of a named class
+LIKELY = 0.4  # and of anything else
+NEAR_BEST = 0.8  # a phrase's mask takes the detections this near to its best one,
+ALWAYS_TAKEN = 0.7  # and all above this
+MOST_BOXES = 32
+MOST_NAMES = 5
+LEAST_FIT = 0.05  # a class's probability times its box's overlap with the target, for it to be worth a try
+FAITHFUL = 0.5  # the RF from which one of the detector's classes is the reference's class
+
+CROP_MARGIN = 1.6
+LEAST_CROP = 1 / 6  # of the photo's side, since a tiny thing is known by its surroundings
+CONTEXT_SAY = 0.5  # of the whole crop, beside the target's own patches
+SYNONYM = 0.96  # phrases whose vectors have this cosine are not rivals
+WINDOW = 3  # a phrase is sought in windows of this many of SigLIP's cells
+# SigLIP overrules the detector when it has a sure name, and their joint log odds of the detector's are under this.
+CONTRADICTED = -4.0
+
+
+class StockClass(NamedTuple):
+    """The detector's classes that are found where a reference's target is, best first, and the best one's RF."""
+
+    names: list[str]
+    rf: float
+
+
+class Concepts:
+    def __init__(self, see: Perception) -> None:
+        self._see = see
+
+    def named(self, photo: Photo, phrase: str) -> np.ndarray:
+        """For each detection, the probability that it is the phrase, which must be one of the detector's."""
+        return self._see.detections(photo).probabilities[:, self._see.class_of(phrase)]
+
+    def is_stock(self, phrase: str) -> bool:
+        return self._see.class_of(phrase) >= 0
+
+    def presence(self, photo: Photo, phrase: str) -> float:
+        if self.is_stock(phrase):
+            return float(self.named(photo, phrase).max())
+        return float(expit(self._window_odds(photo, phrase).max()))
+
+    def instances(self, photo: Photo, phrase: str) -> list[tuple[float, Logits]]:
+        if not self.is_stock(phrase):
+            odds = self._window_odds(photo, phrase)
+            return [(float(expit(odds.max())), resized(odds, SIZE))]
+        named = self.named(photo, phrase)
+        least = np.clip(NEAR_BEST * named.max(), FAINT, ALWAYS_TAKEN)
+        return [(found.named, found.logits) for found in self.outlines(photo, named >= least, named)]
+
+    def mask(self, photo: Photo, phrase: str) -> Logits:
+        return np.max([NOTHING, *(logits for _, logits in self.instances(photo, phrase))], 0)
+
+    def on_reference(self, example: Example, phrase: str) -> Logits:
+        """SigLIP can name a region but not draw one, so for its phrases the marked region is taken or left."""
+        if self.is_stock(phrase):
+            return NOTHING if self._is_contradicted(example, phrase) else self.mask(example.photo, phrase)
+        # Where the detector knows the target, its names serve better: they also find the target in a query.
+        if self.stock_class(example).rf >= FAITHFUL:
+            return NOTHING
+        return example.mask if self.log_odds(self._marked(example), phrase) > 0 else NOTHING
+
+    def vocabulary(self, example: Example) -> list[str]:
+        stock = self.stock_class(example)
+        if stock.rf >= FAITHFUL:
+            return stock.names
+        names, vectors = self._lexicon
+        return [names[int((vectors @ self._marked(example)).argmax())], *stock.names]
+
+    def outlines(self, photo: Photo, chosen: np.ndarray, named: np.ndarray) -> list[Proposal]:
+        """SAM's mask for each chosen detection, those of the concept first."""
+        found = self._see.detections(photo)
+        kinds, sure = found.probabilities.argmax(1), found.probabilities.max(1)
+        order = sorted(np.flatnonzero(chosen), key=lambda i: (named[i] >= FAINT, max(named[i], sure[i])), reverse=True)
+        order = order[:MOST_BOXES]
+        drawn = self._see.draw(photo, [tuple(found.boxes[i].tolist()) for i in order])
+        return [
+            Proposal(logits[0], float(quality[0]), float(named[i]), int(kinds[i]), float(sure[i]))
+            for i, (logits, quality) in zip(order, drawn, strict=True)
+        ]
+
+    def stock_class(self, example: Example) -> StockClass:
+        def look() -> StockClass:
+            found, marked = self._see.detections(example.photo), resized(example.mask, SIZE)
+            inside = [marked[window_of(box, SIZE)] for box in found.boxes]
+            overlaps = np.array([part.sum() / (marked.sum() + part.size - part.sum()) for part in inside])
+            fits = (overlaps[:, None] * np.where(found.probabilities > FAINT, found.probabilities, 0)).max(0)
+            best = [i for i in np.argsort(-fits, kind="stable")[:MOST_NAMES] if fits[i] > LEAST_FIT]
+            names = [self._see.detector.classes[i] for i in best]
+            names = [name for name in names if not self._is_contradicted(example, name)]
+            if not names:
+                return StockClass([], 0)
+            drawn = self.mask(example.photo, names[0]) > 0
+            return StockClass(names, fidelity(drawn, marked > 0.5, bool(example.complete), np.zeros(SIZE, bool)))
+
+        return self._see.cache.get_or_make(("stock class", example.key), look)
+
+    def look_at(self, photo: Photo, region: Mask) -> np.ndarray:
+        """SigLIP's vector for the largest piece of a region of any resolution, seen close up."""
+        pixels = photo.pixels
+        box = component_boxes(region)[0]
+        window = window_of(box, pixels.shape, CROP_MARGIN, round(LEAST_CROP * side_of(pixels.shape)))
+        shares = resized(resized(region, pixels.shape)[window], (matcher.CELLS, matcher.CELLS))
+        patches = self._see.matcher.patches(pixels[window])
+        own, context = self._see.matcher.regions(patches, np.stack([shares, np.ones_like(shares)]))
+        vector = own + CONTEXT_SAY * context
+        return vector / np.linalg.norm(vector)
+
+    def log_odds(self, looks: np.ndarray, phrase: str) -> np.ndarray:
+        """That each look is the phrase, and not any other of the listed names."""
+        vector = self._vector(phrase)
+        _, vectors = self._lexicon
+        rivals = vectors[vectors @ vector < SYNONYM]
+        sharpness = self._see.matcher.sharpness
+        return sharpness * (looks @ vector) - logsumexp(sharpness * (looks @ rivals.T), axis=-1)
+
+    def _is_contradicted(self, example: Example, phrase: str) -> bool:
+        """The detector calls a butterfly a kite or an umbrella, having no better class."""
+        sure = float(logit(self.named(example.photo, phrase).max()))
+        look = self._marked(example)
+        has_sure_name = softmax(self._see.matcher.sharpness * (self._lexicon[1] @ look)).max() > 0.5
+        kind = self._see.detector.classes[self._see.class_of(phrase)]
+        return bool(has_sure_name and sure + self.log_odds(look, kind) < CONTRADICTED)
+
+    def _marked(self, example: Example) -> np.ndarray:
+        return self._see.cache.get_or_make(("look", example.key), lambda: self.look_at(example.photo, example.mask))
+
+    def _window_odds(self, photo: Photo, phrase: str) -> np.ndarray:
+        def look() -> np.ndarray:
+            rows, columns = np.indices((matcher.CELLS, matcher.CELLS)).reshape(2, -1)
+            near = np.maximum(abs(rows - rows[:, None]), abs(columns - columns[:, None])) <= WINDOW // 2
+            return self._see.matcher.regions(self._see.matcher.patches(photo.pixels), near.astype(np.float32))
+
+        looks = self._see.cache.get_or_make(("windows", photo.key), look)
+        return self.log_odds(looks, phrase).reshape(matcher.CELLS, matcher.CELLS)
+
+    def _vector(self, phrase: str) -> np.ndarray:
+        names, vectors = self._lexicon
+        if phrase in names:
+            return vectors[names.index(phrase)]
+        return self._see.cache.get_or_make(("phrase", phrase), lambda: self._see.matcher.phrases([phrase])[0])
+
+    @cached_property
+    def _lexicon(self) -> tuple[list[str], np.ndarray]:
+        stored = np.load(VECTORS)
+        return stored["names"].tolist(), stored["vectors"].astype(np.float32)

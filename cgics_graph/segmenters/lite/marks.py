@@ -1,0 +1,68 @@
+"""What a reference says is the target and what is not, once its unmarked look-alikes are allowed for."""
+
+from typing import NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from cgics_graph.io.references import Example
+from cgics_graph.masks import window_of
+from cgics_graph.segmenters.lite import colour, likeness
+from cgics_graph.segmenters.lite.maps import Map, grown, mean_over, resized
+
+MANY = 12  # someone who marked more objects than this has shown what the rest of the photo is
+# A stiff regression cannot learn the marked objects by heart, so it responds to the rest of their kind too.
+STIFF = 2e-2
+ROUNDS = 2
+ALIKE = 0.5  # the response of a look-alike, where the marked objects average 1
+DOUBTFUL = 0.25  # above this, a place is no longer trusted to be background
+COLOUR_SAY = 0.25
+FAR_BACKGROUND = 0.02  # the colour classifier's trust in unmarked pixels that are not next to a marked object
+LOOK_ALIKE_WEIGHT = 0.3
+DOUBTFUL_WEIGHT = 0.03
+# The marks are taken as incomplete if look-alikes cover this many times their area.
+INCOMPLETE = 1.0
+
+
+class Marks(NamedTuple):
+    """How far each place counts as the target, and as the background."""
+
+    target: Map
+    background: Map
+    completed: bool = False
+
+
+def read(example: Example, count: int, patches: Tensor, colours: Tensor) -> Marks:
+    """`count` is the number of marked objects. The maps have the size of `colours`."""
+    marked = resized(example.mask, colours.shape)
+    as_given = Marks(marked, 1 - marked)
+    if example.complete or (example.complete is None and count > MANY):
+        return as_given
+
+    # What lies right beside a marked object, or in an excluded box, is surely not the target.
+    marked_patches = resized(marked, patches.shape)
+    certain = resized(grown(marked_patches > marked_patches.max() / 20, 3), marked.shape) > 0.5
+    for box in example.exclude:
+        certain[window_of(box, certain.shape)] = True
+
+    marks = as_given
+    for _ in range(ROUNDS):
+        response = np.where(certain, 0, _response(marks, marked, certain, patches, colours))
+        alike = response > ALIKE
+        target = np.where(alike, LOOK_ALIKE_WEIGHT, marked)
+        background = np.where(alike, 0, np.where(response > DOUBTFUL, DOUBTFUL_WEIGHT, 1 - marked))
+        marks = Marks(target.astype(np.float32), background.astype(np.float32), completed=True)
+        if not alike.any():
+            break
+    is_incomplete = example.complete is False or np.count_nonzero(alike) > INCOMPLETE * marked.sum()
+    return marks if is_incomplete else as_given
+
+
+def _response(marks: Marks, marked: Map, certain: np.ndarray, patches: Tensor, colours: Tensor) -> Map:
+    """How much each place is like the marked objects, in looks and in colour."""
+    direction = likeness.solve(likeness.evidence(patches, marks.target, marks.background), STIFF)
+    heat = resized((patches @ direction).numpy(), marked.shape)
+    background = marks.background * np.where(certain, 1, FAR_BACKGROUND)
+    log_odds = colour.learn(colours, marks.target, background, STIFF).log_odds(colours)
+    off_colour = colour.vote(log_odds) - np.tanh(mean_over(log_odds, marked) / colour.SURE)
+    return heat / max(mean_over(heat, marked), likeness.TINY) + COLOUR_SAY * off_colour
