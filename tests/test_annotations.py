@@ -1,23 +1,23 @@
 import itertools
 import json
-from contextlib import nullcontext
 import unicodedata
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
 from pycocotools.coco import COCO
 
 from cgics_graph.errors import InputError
-from cgics_graph.io.references import load_classes, load_examples
-from cgics_graph.masks import iou
-from tests.test_mask_images import case
-from hypothesis import given
-from hypothesis import strategies as st
 from cgics_graph.io.annotations.yolo import read_yolo
 from cgics_graph.io.images import load_photo
 from cgics_graph.io.objects import read_objects
+from cgics_graph.io.references import load_classes, load_examples
+from cgics_graph.masks import iou
+from tests.test_mask_images import case
 
 NAME = "Café 1.JPG"
 SQUARE = [10, 5, 30, 5, 30, 25, 10, 25]
@@ -166,7 +166,8 @@ MINIMAL = {"image": NAME, "label": [PER_CENT | {"rectanglelabels": ["cup"], "ori
 MORE_FORMATS = {
     "voc.xml": voc("<bndbox><xmin>11</xmin><ymin>6</ymin><xmax>30.0</xmax><ymax>25</ymax></bndbox>"),
     "voc-polygon.xml": voc(
-        "<polygon>" + "".join(f"<{'xy'[i % 2]}{i // 2}>{v}</{'xy'[i % 2]}{i // 2}>" for i, v in enumerate(SQUARE))
+        "<polygon>"
+        + "".join(f"<{'xy'[i % 2]}{i // 2}>{v}</{'xy'[i % 2]}{i // 2}>" for i, v in enumerate(SQUARE))
         + "</polygon>"
     ),
     "polyline.xml": cvat('<polyline label="cup" points="10,5;30,5;30,25;10,25;10,5"/>'),

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 from PIL import Image
+from skimage import data
 
 from cgics_graph import Settings
 from cgics_graph.runtime import run
@@ -92,6 +93,8 @@ def stand_ins(monkeypatch):
     toy_files()
     for old, new in (("ref", "dog.jpg"), ("mask", "dog.png"), ("query", "park.jpg"), ("query", "cat.jpg")):
         Image.open(f"{old}.png").save(new)
+    Path("cgics-demo").mkdir()
+    Image.fromarray(data.coins()).save("cgics-demo/coins.png")
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from PIL import Image
 from skimage import data
 
 from cgics_graph import Settings, Trace, fit, graph
-from cgics_graph.cli.demo import ASTRONAUT_BOX
+from cgics_graph.cli.demo import COIN_BOX
 from cgics_graph.errors import EndpointError
 from cgics_graph.io.references import load_examples
 from cgics_graph.masks import iou
@@ -23,18 +23,49 @@ from cgics_graph.models import hub
 from cgics_graph.runtime.scorer import memory_of
 from cgics_graph.segmenters import load_segmenter
 from cgics_graph.segmenters.lite.segmenter import LiteSegmenter
+from tests.conftest import ROOT
 
 pytestmark = pytest.mark.weights
 LITE = {"segmenter": {"backend": "lite"}}
+ASTRONAUT_BOX = (20, 15, 365, 512)
+SCENES = Path(__file__).parent / "cases" / "scenes"
 PERSON = [{"image": data.astronaut(), "box": ASTRONAUT_BOX}]
 
 
-def test_the_demo_finds_the_cameraman(cgics):
-    status, text = cgics("demo", "--out", "demo", "--backend", "lite")
-    trace = Trace.load("demo/demo-trace.json")
-    assert status == 0 and "winner" in text and Image.open("demo/demo.png").width > 1000
-    assert 0.2 < trace.outcome.area / 512**2 < 0.4 and trace.mllm.backend == "embedded"
-    assert trace.mllm_requests[0].reply.concepts and all(trace.segmenter.models.values())
+def test_the_demo_counts_the_coins_and_the_readme_goes_on_from_it(cgics):
+    status, text = cgics("demo", "--backend", "lite")
+    trace = Trace.load("cgics-demo/demo-trace.json")
+    assert status == 0
+    assert "found 24" in text
+    assert Image.open("cgics-demo/demo.png").width > 1000
+    assert trace.outcome.concept == "coin"
+    assert trace.mllm.backend == "embedded"
+    assert trace.mllm_requests[0].reply.concepts
+    assert all(trace.segmenter.models.values())
+    names = {}
+    exec((ROOT / "README.md").read_text().split("```python")[1].split("```")[0], names)
+    assert len(names["out"]["instances"]) == 24
+
+
+@pytest.mark.parametrize(
+    ("scene", "least_iou", "count"), [("red-not-blue", 0.9, 4), ("stripes", 0.9, 7), ("grains", 0.75, 324)]
+)
+def test_made_up_scenes(scene, least_iou, count):
+    reference = {"image": SCENES / f"{scene}-reference.jpg", "mask": SCENES / f"{scene}-reference.png"}
+    out = graph.invoke({"references": [reference], "query": SCENES / f"{scene}-query.jpg"}, context=LITE)
+    assert iou(out["mask"], np.array(Image.open(SCENES / f"{scene}-query.png").convert("L")) > 127) > least_iou
+    assert len(out["instances"]) == pytest.approx(count, rel=0.05)
+
+
+def test_a_right_name_beats_the_detectors_wrong_one():
+    given = {"references": [{"image": data.coins(), "box": COIN_BOX}], "query": data.coins()}
+    out = graph.invoke(given | {"concepts": ["clock", "butterfly", "old coin"]}, context=LITE)
+    assert out["concept"] == "old coin"
+
+
+def test_the_embedded_model_answers_a_question():
+    proposer = load_proposer(Settings(mllm={"max_tokens": 16}))
+    assert "cat" in proposer.ask("Which animal is this?", [data.chelsea()]).text.lower()
 
 
 def test_a_profile_gives_the_same_mask_from_empty_caches_and_knows_absence():
@@ -50,11 +81,11 @@ def test_a_profile_gives_the_same_mask_from_empty_caches_and_knows_absence():
     assert not graph.invoke(vetoed, context=LITE)["present"]
 
 
-def test_exemplars_find_what_the_detector_has_no_name_for_at_any_size():
+def test_what_the_detector_has_no_name_for_is_found_at_any_size():
     given = {"references": [{"image": data.coins(), "box": (20, 20, 70, 80)}], "concepts": ["coin"]}
     mirrored = Image.fromarray(data.coins()[:, ::-1])
     small, large = (graph.invoke(given | {"query": q}, context=LITE) for q in (mirrored, mirrored.resize((3840, 3030))))
-    assert small["present"] and small["concept"] is None and large["mask"].shape == (3030, 3840)
+    assert small["present"] and small["concept"] == "coin" and large["mask"].shape == (3030, 3840)
     assert iou(large["mask"][5::10, 5::10], small["mask"]) > 0.6
 
 

@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 from PIL import Image
 from pydantic import TypeAdapter
 
-from cgics_graph import Profile, build_graph
 from cgics_graph import Profile
 from cgics_graph.cli.options import ReferenceOptions
 from cgics_graph.errors import InputError
@@ -137,8 +136,6 @@ def test_marks_on_the_command_line(text, marks):
     Path("a=1,2.png").touch()
     (reference,) = ReferenceOptions(ref=["a.jpg", text]).load()
     assert {key: value for key, value in reference.items() if value} == {"image": "a.jpg", **marks}
-
-
 
 
 @pytest.mark.parametrize(

@@ -7,18 +7,17 @@ from typer import Option
 
 from cgics_graph.cli import options as o
 
-ASTRONAUT_BOX = (20, 15, 365, 512)
+COIN_BOX = (128, 28, 184, 80)
+ENLARGEMENT = 2  # the photograph is small
+GUTTER = 12
 
 
+@o.grouped
 def demo(
-    out: Annotated[Path, Option(help="Where to save the picture and the trace.")] = Path("cgics-demo"),
-    backend: o.Backend = None,
-    base_url: o.BaseUrl = None,
-    model: o.Model = None,
-    config: o.Config = None,
-    set_: o.Set = None,
+    options: o.SettingsOptions,
+    out: Annotated[Path, Option(help="Where to save the photo, the picture and the trace.")] = Path("cgics-demo"),
 ) -> None:
-    """Box the person in one photograph, and find the person in another."""
+    """Box one coin in a photograph, and find and count them all."""
     import numpy as np
     from skimage import data
 
@@ -30,19 +29,24 @@ def demo(
     from cgics_graph.topology import build_graph
     from cgics_graph.tracing.terminal import show
 
-    settings = o.settings_from(config, backend, base_url, model, set_).merged({"trace": {"thumbnails": True}})
-    reference, query = load_photo(data.astronaut()), load_photo(data.camera())
+    settings = options.load().merged({"trace": {"thumbnails": True}})
+    write(out / "coins.png", drawing.encode(data.coins(), "png"))
+    photo = load_photo(out / "coins.png")
     with console.progress("Searching (a first run downloads the models)"):
-        answer = build_graph(settings).invoke(
-            {"references": [{"image": reference, "box": ASTRONAUT_BOX}], "query": query}
-        )
+        answer = build_graph(settings).invoke({"references": [{"image": photo, "box": COIN_BOX}], "query": photo})
     console.out.print(show(answer["trace"]))
 
-    (x0, y0, x1, y1), box = ASTRONAUT_BOX, np.zeros(reference.size_hw, bool)
-    box[y0:y1, x0:x1] = True
-    left = drawing.overlay(reference.pixels, box, drawing.COLOURS[4], alpha=0.1)
-    picture = np.hstack([left, np.full_like(left[:, :12], 255), drawing.overlay(query.pixels, answer["mask"])])
+    height, width = photo.size_hw
+    found = drawing.resize(photo.pixels, (height * ENLARGEMENT, width * ENLARGEMENT))
+    left, top, right, bottom = COIN_BOX
+    box = np.zeros(photo.size_hw, bool)
+    box[top:bottom, left:right] = True
+    marked = drawing.overlay(found, box, drawing.COLOURS[4], alpha=0.1)
+    for number, instance in enumerate(answer["instances"]):
+        found = drawing.overlay(found, instance.mask, drawing.COLOURS[number % len(drawing.COLOURS)])
+    picture = np.hstack([marked, np.full_like(marked[:, :GUTTER], 255), found])
     write(out / "demo.png", drawing.encode(picture, "png"))
     write(out / "demo-trace.html", trace_page(answer["trace"]))
     answer["trace"].save(out / "demo-trace.json")
+    console.say(f"Marked 1 coin, and found {len(answer['instances'])}.")
     console.say(f"Saved {out / 'demo.png'} and {out / 'demo-trace.html'}.")

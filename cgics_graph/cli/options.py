@@ -94,7 +94,15 @@ class SettingsOptions:
 
     def load(self, config: Path | None = None) -> "Settings":
         """The settings, with the options on top of the file. `config` takes the place of --config."""
-        return settings_from(config or self.config, self.backend, self.base_url, self.model, self.set_)
+        from cgics_graph.settings import Settings
+
+        named = {"segmenter.backend": self.backend, "mllm.base_url": self.base_url, "mllm.model": self.model}
+        given = assignments(self.set_) | {name: value for name, value in named.items() if value is not None}
+        sections: dict[str, dict[str, Any]] = {}
+        for name, value in given.items():
+            section, _, field = name.partition(".")
+            sections.setdefault(section, {})[field] = value
+        return Settings(config or self.config, **sections)
 
 
 @dataclass(frozen=True)
@@ -137,19 +145,6 @@ def assignments(texts: list[str] | None) -> dict[str, Any]:
         except ValueError as error:
             raise SettingsError(f"The value of {name} is not valid JSON: {error}") from None
     return values
-
-
-def settings_from(
-    config: Path | None, backend: str | None, base_url: str | None, model: str | None, others: list[str] | None
-) -> "Settings":
-    from cgics_graph.settings import Settings
-
-    named = {"segmenter.backend": backend, "mllm.base_url": base_url, "mllm.model": model}
-    sections: dict[str, dict[str, Any]] = {}
-    for name, value in (assignments(others) | {k: v for k, v in named.items() if v is not None}).items():
-        section, _, field = name.partition(".")
-        sections.setdefault(section, {})[field] = value
-    return Settings(config, **sections)
 
 
 def references_from(values: list[str] | None, orientation: str | None) -> list[Any]:
