@@ -22,7 +22,7 @@ from cgics_graph.settings import Settings
 
 PREVIEW_PHOTOS = 4
 LATEST = 12
-NICENESS = 10  # on a busy machine, a click's outline goes before the job
+NICENESS = 4  # a click's outline goes before the job; much more, and any other busy program would starve it
 PAUSE = "pause"
 
 Task = Literal["preview", "run", "improve"]

@@ -41,7 +41,7 @@ def serving(setup: Setup, port: int = 0, make_outliner: Callable[[], OutlineMode
         server = uvicorn.Server(config)
         thread = threading.Thread(target=server.run, args=([listener],), name="cgics-server", daemon=True)
         thread.start()
-        threading.Thread(target=workspace.scan, name="cgics-scan", daemon=True).start()
+        workspace.scan_in_background()
         try:
             yield f"http://{LOOPBACK}:{listener.getsockname()[1]}/?token={token}"
         finally:

@@ -32,6 +32,16 @@ class Workspace:
         self.notices: list[str] = []
         self.listed = threading.Event()
         self._scanning = threading.Lock()
+        self._total = 0
+
+    def scan_in_background(self) -> None:
+        threading.Thread(target=self.scan, name="cgics-scan", daemon=True).start()
+
+    def note_total(self, total: int) -> None:
+        """A job that sets results aside leaves their photos without a record, and only a scan lists those again."""
+        if total < self._total:
+            self.scan_in_background()
+        self._total = total
 
     def scan(self) -> None:
         """Catch up with the disk: photos that came, went or moved, and labels that were edited elsewhere."""

@@ -103,6 +103,7 @@ def test_other_settings_are_not_mixed_in_silence_and_a_stuck_job_can_be_stopped(
     user.button("Pause").click()
     user.button("Stop now").click()
     expect(user.page.locator("#run-job")).to_be_hidden()
+    expect(user.button("Run 5 photos")).to_be_visible()  # those whose results were set aside are listed again
     assert folder.get("b.png").verdict == "accepted"
 
 

@@ -24,8 +24,10 @@ def status(here: Here) -> dict[str, Any]:
     job = asdict(here.background.progress)
     listing = not here.listed.is_set()
     version = here.folder.version()
+    contents = _contents(here, version)
+    here.note_total(contents["counts"]["total"])
     return {
-        **_contents(here, version),
+        **contents,
         "folder": here.setup.roots[0].name.encode(errors="replace").decode(),
         "revision": str((version, listing, job["running"], job["latest"][:1])),
         "listing": listing,

@@ -29,7 +29,7 @@ function holdSpace(held) {
 async function undo() {
   await outlined();
   if (store.photo?.canUndo) store.photo.undo();
-  else if (!store.photo?.canRedo) await undoVerdict();
+  else if (store.step === "review" && !store.photo?.canRedo) await undoVerdict();
 }
 
 const redo = () => store.photo?.redo();

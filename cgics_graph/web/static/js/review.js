@@ -42,12 +42,12 @@ export async function decide(verdict) {
 }
 
 export async function undoVerdict() {
-  if (!lastVerdict || store.step !== "review") return;
+  if (!lastVerdict) return;
   const { record, before } = lastVerdict;
   lastVerdict = null;
   const verdict = before === "corrected" ? "predicted" : before; // "predicted" withdraws a verdict, and keeps corrections
   await post("verdict", { name: record.name, revision: record.revision, verdict });
-  await Promise.all([openPhoto(record.name), refreshStatus()]);
+  await Promise.all([store.step === "review" && openPhoto(record.name), refreshStatus()]);
 }
 
 async function revert() {

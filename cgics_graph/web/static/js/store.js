@@ -42,7 +42,7 @@ export function select(id) {
 
 export const labels = () => store.status.classes.map((entry) => entry.label);
 
-const hue = (index) => `hsl(${Math.round((index * GOLDEN_ANGLE + 190) % 360)} 90% 60%)`;
+const hue = (index) => `oklch(0.77 0.18 ${Math.round((index * GOLDEN_ANGLE + 190) % 360)})`;
 
 export function classColour(label) {
   const index = Math.max(0, labels().indexOf(label));
