@@ -87,6 +87,7 @@ function actions({ ready, results, waiting, failed, stale }) {
       h("p.warning", {}, `${counted(stale, "unreviewed result")} from before the last change will run again.`),
     button(!previewed, "Preview on a few photos", () => startJob("preview"), "eye"),
     button(previewed, `Run ${counted(waiting, "photo")}`, () => startJob("run"), "play"),
+    previewed && button(false, "Review these first", () => goTo("review")),
   ];
 }
 
@@ -94,8 +95,9 @@ function showControls() {
   if (store.step !== "run") return;
   const { counts, classes, has_references: ready, has_run: hasRun, job } = store.status;
   const waiting = counts.pending + counts.stale + counts.error;
+  const stale = hasRun && !job.notices.length ? counts.stale : 0; // the job's own notices say it already
   const results = counts.predicted - counts.stale;
-  const state = { ready, waiting, results, failed: counts.error, stale: hasRun ? counts.stale : 0 };
+  const state = { ready, waiting, results, failed: counts.error, stale };
   byId("run-actions").hidden = job.running;
   fillIfChanged(byId("run-actions"), state, () => actions(state));
   showJob(byId("run-job"));
