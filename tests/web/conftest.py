@@ -16,7 +16,8 @@ def browser():
     expect.set_options(timeout=PATIENCE_MS)
     with sync_playwright() as playwright:
         # Without a chromium on PATH, it is the one that `playwright install chromium` fetches.
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        installed = filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome")))
+        yield playwright.chromium.launch(executable_path=next(installed, None))
 
 
 @pytest.fixture
