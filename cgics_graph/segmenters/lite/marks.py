@@ -45,24 +45,28 @@ def read(example: Example, count: int, patches: Tensor, colours: Tensor) -> Mark
     for box in example.exclude:
         certain[window_of(box, certain.shape)] = True
 
-    marks = as_given
-    for _ in range(ROUNDS):
-        response = np.where(certain, 0, _response(marks, marked, certain, patches, colours))
+    def widened(marks: Marks, yardstick: Map) -> Marks:
+        response = np.where(certain, 0, _response(marks, yardstick, certain, patches, colours))
         alike = response > ALIKE
         target = np.where(alike, LOOK_ALIKE_WEIGHT, marked)
         background = np.where(alike, 0, np.where(response > DOUBTFUL, DOUBTFUL_WEIGHT, 1 - marked))
-        marks = Marks(target.astype(np.float32), background.astype(np.float32), completed=True)
-        if not alike.any():
-            break
-    is_incomplete = example.complete is False or np.count_nonzero(alike) > INCOMPLETE * marked.sum()
-    return marks if is_incomplete else as_given
+        return Marks(target.astype(np.float32), background.astype(np.float32), completed=True)
+
+    marks = as_given
+    for _ in range(ROUNDS):
+        marks = widened(marks, marked)
+    look_alikes = np.count_nonzero(marks.target[marked == 0])
+    if example.complete is None and look_alikes <= INCOMPLETE * marked.sum():
+        return as_given
+    # The marked objects may be unusual ones of their kind, so the last round measures against all that were found.
+    return widened(marks, marks.target)
 
 
-def _response(marks: Marks, marked: Map, certain: np.ndarray, patches: Tensor, colours: Tensor) -> Map:
-    """How much each place is like the marked objects, in looks and in colour."""
+def _response(marks: Marks, yardstick: Map, certain: np.ndarray, patches: Tensor, colours: Tensor) -> Map:
+    """How much each place is like the objects under `yardstick`, in looks and in colour."""
     direction = likeness.solve(likeness.evidence(patches, marks.target, marks.background), STIFF)
-    heat = resized((patches @ direction).numpy(), marked.shape)
+    heat = resized((patches @ direction).numpy(), yardstick.shape)
     background = marks.background * np.where(certain, 1, FAR_BACKGROUND)
     log_odds = colour.learn(colours, marks.target, background, STIFF).log_odds(colours)
-    off_colour = colour.vote(log_odds) - np.tanh(mean_over(log_odds, marked) / colour.SURE)
-    return heat / max(mean_over(heat, marked), likeness.TINY) + COLOUR_SAY * off_colour
+    off_colour = colour.vote(log_odds) - np.tanh(mean_over(log_odds, yardstick) / colour.SURE)
+    return heat / max(mean_over(heat, yardstick), likeness.TINY) + COLOUR_SAY * off_colour

@@ -21,6 +21,7 @@ FEW_PIECES = 5
 MOST_PIECES = 48
 FEW_POINTS = 6
 UNEXPLAINED = 0.55  # a place this warm, which no mask covers yet, is worth a click
+CLEAN = 0.7  # SAM's estimate for a mask with no ragged parts
 CLICK_BLUR = 1.5
 CLICK_RADIUS = 6
 ROUGH_SLOPE = 10  # turns heat into logits as steep as SAM's
@@ -66,10 +67,12 @@ def from_heat(heat: Map, draw: Draw, many: bool) -> list[Proposal]:
         if left.max() < UNEXPLAINED:
             break
         row, column = np.unravel_index(blurred(left, CLICK_BLUR).argmax(), SIZE)
-        for proposal in at([((int(column) + 0.5) / SIDE, (int(row) + 0.5) / SIDE)], draw):
-            proposals.append(proposal)
-            if heat[proposal.mask].mean() > WARM:
-                left[grown(proposal.mask, 5)] = 0
+        clicked = at([((int(column) + 0.5) / SIDE, (int(row) + 0.5) / SIDE)], draw)
+        warm = [proposal for proposal in clicked if heat[proposal.mask].mean() > WARM]
+        # One of SAM's answers to a click is often the whole scene. Dozens of those would outvote the rest.
+        proposals += [proposal for proposal in warm if proposal.quality > CLEAN] if many else clicked
+        for proposal in warm:
+            left[grown(proposal.mask, 5)] = 0
         cv2.circle(left, (int(column), int(row)), CLICK_RADIUS, 0, -1)
     return proposals
 
