@@ -36,6 +36,7 @@ SYNONYM = 0.96  # phrases whose vectors have this cosine are not rivals
 WINDOW = 3  # a phrase is sought in windows of this many of SigLIP's cells
 # SigLIP overrules the detector when it has a sure name, and their joint log odds of the detector's are under this.
 CONTRADICTED = -4.0
+UNDOUBTED = 0.995  # a detection this sure is not checked, which spares most everyday photos a model
 
 
 class StockClass(NamedTuple):
@@ -137,11 +138,13 @@ class Concepts:
 
     def _is_contradicted(self, example: Example, phrase: str) -> bool:
         """The detector calls a butterfly a kite or an umbrella, having no better class."""
-        sure = float(logit(self.named(example.photo, phrase).max()))
+        sure = float(self.named(example.photo, phrase).max())
+        if not FAINT <= sure < UNDOUBTED:
+            return False
         look = self._marked(example)
         has_sure_name = softmax(self._see.matcher.sharpness * (self._lexicon[1] @ look)).max() > 0.5
         kind = self._see.detector.classes[self._see.class_of(phrase)]
-        return bool(has_sure_name and sure + self.log_odds(look, kind) < CONTRADICTED)
+        return bool(has_sure_name and logit(sure) + self.log_odds(look, kind) < CONTRADICTED)
 
     def _marked(self, example: Example) -> np.ndarray:
         return self._see.cache.get_or_make(("look", example.key), lambda: self.look_at(example.photo, example.mask))
