@@ -62,8 +62,10 @@ def test_without_a_name_a_warm_class_vouches_for_its_other_members():
     warm, same, other = block(10, 10, 30, 30), block(10, 80, 30, 30), block(80, 10, 30, 30)
     heat = np.float32(warm + 0.55 * (same | other))
     proposals = [drawn(mask, kind=kind, sure=0.95) for mask, kind in ((warm, 3), (same, 3), (other, 7))]
-    alike = ByObjects(None, None, None)._by_detector(proposals, heat, None)["alike"]
+    alike = ByObjects(None, None, None)._by_detector(proposals, heat, None, frozenset())["alike"]
     assert alike[same].mean() > 0.8 > 0.6 > alike[other].mean()
+    unmarked_in_the_reference = ByObjects(None, None, None)._by_detector(proposals, heat, None, frozenset([3]))["alike"]
+    assert not unmarked_in_the_reference[same].any()
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -16,7 +16,7 @@ from cgics_graph.masks import box_of, window_of
 from cgics_graph.segmenters.base import Target
 from cgics_graph.segmenters.lite import likeness
 from cgics_graph.segmenters.lite.closeups import Zoom
-from cgics_graph.segmenters.lite.concepts import FAINT, LIKELY, Concepts
+from cgics_graph.segmenters.lite.concepts import FAINT, FAITHFUL, LIKELY, Concepts
 from cgics_graph.segmenters.lite.fitted import SOFTENING, Weights
 from cgics_graph.segmenters.lite.lessons import RIDGE, Lesson, lesson_of, ruled_out
 from cgics_graph.segmenters.lite.maps import Map, resized
@@ -24,6 +24,7 @@ from cgics_graph.segmenters.lite.models import Features
 from cgics_graph.segmenters.lite.perception import Perception
 from cgics_graph.segmenters.lite.proposals import SIZE, Proposal, from_heat, merged, painted, pick, snapped
 
+FAITH = (0.2, 0.7)  # the RF at which a concept starts to count, and counts in full
 COLD = 0.3  # a detection of another class with no more heat than this in its box is not drawn
 LEAST_QM = 0.3  # detections of the concept are measured against its best one, or against this
 CLOSE_UP_SAY = 0.7
@@ -34,9 +35,18 @@ class StockName(NamedTuple):
     """A concept that is one of the detector's classes."""
 
     phrase: str
-    faith: float
-    """How far to rely on it, from 0 to 1."""
+    rf: float
     qm: float
+
+    @property
+    def faith(self) -> float:
+        """How far to rely on it, from 0 to 1."""
+        return float(np.interp(self.rf, FAITH, (0, 1)))
+
+    @property
+    def is_faithful(self) -> bool:
+        """Whether it fits well enough to be reported."""
+        return self.rf >= FAITHFUL
 
 
 class Sighting(NamedTuple):
@@ -83,13 +93,16 @@ class ByObjects:
         )
 
     def draw(
-        self, query: Photo, sighting: Sighting, name: StockName | None, use_detector: bool
+        self, query: Photo, sighting: Sighting, name: StockName | None, scenery: frozenset[int] | None
     ) -> tuple[list[Proposal], Map, float]:
-        """The chosen masks, each pixel's probability, and the IoU to be expected."""
+        """The chosen masks, each pixel's probability, and the IoU to be expected.
+
+        `scenery` is the classes that the references show not to be the target. With None, the detector is not used.
+        """
         many = any(lesson.many for lesson in sighting.lessons)
-        proposals = self._detected(query, sighting.heat, name) if use_detector else []
+        proposals = [] if scenery is None else self._detected(query, sighting.heat, name)
         proposals += from_heat(sighting.heat, partial(self._see.draw, query), many)
-        by_detector = self._by_detector(proposals, sighting.heat, name)
+        by_detector = self._by_detector(proposals, sighting.heat, name, scenery or frozenset())
         allowed = 1 - ruled_out(query, self._see.patches(query), sighting.lessons)
 
         # A first guess teaches how the target looks in this very photo. So detections spread to objects that the
@@ -131,19 +144,20 @@ class ByObjects:
         outlines = self._concepts.outlines(query, (named > FAINT) | ((sure > LIKELY) & is_warm), named)
         return [proposal for proposal in outlines if proposal.mask.any()]
 
-    def _by_detector(self, proposals: Sequence[Proposal], heat: Map, name: StockName | None) -> dict[str, Map]:
-        """Where the detector sees the concept, a class that looks like the target, and some other class."""
+    def _by_detector(
+        self, proposals: Sequence[Proposal], heat: Map, name: StockName | None, scenery: frozenset[int]
+    ) -> dict[str, Map]:
+        """Where the detector sees the concept, and where a class that looks like the target."""
         detected = [(proposal, float(heat[proposal.mask].mean())) for proposal in proposals if proposal.sure]
         class_heat: dict[int, float] = {}
         for proposal, warmth in detected:
             class_heat[proposal.kind] = max(class_heat.get(proposal.kind, 0), proposal.sure * warmth)
-        own_class = self._see.class_of(name.phrase) if name else -1
+        stand_ins = [proposal for proposal, _ in detected if proposal.kind not in scenery]
         trust = name.faith / max(name.qm, LEAST_QM) if name else 0
         doubt = 1 - name.faith * name.qm if name else 1
         return {
             "named": trust * painted((one, one.named) for one, _ in detected),
-            "alike": doubt * painted((one, one.sure * class_heat[one.kind]) for one, _ in detected),
-            "other": painted((one, one.sure**2 * (1 - warmth)) for one, warmth in detected if one.kind != own_class),
+            "alike": doubt * painted((one, one.sure * class_heat[one.kind]) for one in stand_ins),
         }
 
     def _first_guess(

@@ -14,7 +14,7 @@ from cgics_graph.segmenters.base import Target
 from cgics_graph.segmenters.lite import colour, likeness, marks
 from cgics_graph.segmenters.lite.fitted import SOFTENING, Weights
 from cgics_graph.segmenters.lite.likeness import Evidence
-from cgics_graph.segmenters.lite.maps import Map, blurred, log_share, mean_over, resized
+from cgics_graph.segmenters.lite.maps import Map, blurred, log_share, mean_over, resized, smoothly_enlarged
 from cgics_graph.segmenters.lite.perception import Perception
 from cgics_graph.segmenters.shapes import marked_objects
 
@@ -67,7 +67,7 @@ class ByPixels:
     def log_odds(self, query: Photo, sighting: Sighting) -> Map:
         """A first guess teaches how the target looks in this very photo, whatever its light or stain."""
         colours = self._see.colours(query, SIDE)
-        heat = resized(likeness.of_peak(sighting.response, PEAK), colours.shape)
+        heat = smoothly_enlarged(likeness.of_peak(sighting.response, PEAK), colours.shape)
         hot = np.interp(heat, HOT, (0, 1)).astype(np.float32) ** 2
         known_colour = _known_colour(colours, sighting, heat, hot)
         first = self._weights.log_odds(
@@ -83,7 +83,7 @@ class ByPixels:
         curved = colour.with_squares(colours)
         return self._weights.log_odds(
             "pixels_second",
-            heat=resized(_learnt_again(sighting, guess), colours.shape),
+            heat=smoothly_enlarged(_learnt_again(sighting, guess), colours.shape),
             known_colour=known_colour,
             own_colour=colour.vote(colour.learn(curved, guess, 1 - guess).log_odds(curved)),
         )

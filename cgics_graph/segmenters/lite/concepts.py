@@ -24,6 +24,7 @@ FAINT = 0.1  # the least probability that counts as a detection of a named class
 LIKELY = 0.4  # and of anything else
 NEAR_BEST = 0.8  # a phrase's mask takes the detections this near to its best one,
 ALWAYS_TAKEN = 0.7  # and all above this
+SCENERY = 0.25  # a class seen this surely on unmarked things cannot stand in for the target
 MOST_BOXES = 32
 MOST_NAMES = 5
 LEAST_FIT = 0.05  # a class's probability times its box's overlap with the target, for it to be worth a try
@@ -116,6 +117,19 @@ class Concepts:
             return StockClass(names, fidelity(drawn, marked > 0.5, bool(example.complete), np.zeros(SIZE, bool)))
 
         return self._see.cache.get_or_make(("stock class", example.key), look)
+
+    def scenery(self, example: Example) -> frozenset[int]:
+        """The classes that the detector sees in a reference, mostly outside what is marked."""
+
+        def look() -> frozenset[int]:
+            marked = np.zeros(SIZE, bool)
+            for box in component_boxes(example.mask):
+                marked[window_of(box, SIZE)] = True
+            found = self._see.detections(example.photo)
+            is_unmarked = np.array([marked[window_of(box, SIZE)].mean() < 0.5 for box in found.boxes])
+            return frozenset(np.flatnonzero((found.probabilities[is_unmarked] > SCENERY).any(0)).tolist())
+
+        return self._see.cache.get_or_make(("scenery", example.key), look)
 
     def look_at(self, photo: Photo, region: Mask) -> np.ndarray:
         """SigLIP's vector for the largest piece of a region of any resolution, seen close up."""

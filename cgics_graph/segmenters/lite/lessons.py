@@ -23,7 +23,7 @@ from cgics_graph.segmenters.shapes import marked_objects
 COLOUR_SIDE = 192
 RIDGE = 3e-3
 MOST_PATCHES = 256  # of the target, kept to be matched one by one
-SEVERAL = 4  # a reference with this many objects suggests queries with many
+SEVERAL = 3  # a reference with this many objects suggests queries with many
 TWIN = 0.8  # a background patch is the target's twin if it is this nearly as like the target as the target's own are
 LEAST_TWINS = 4
 OTHER_COLOUR = 3.0  # a distance in colour, in `colour.LAB_UNITS`, that no change of light explains

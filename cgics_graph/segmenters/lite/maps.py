@@ -23,6 +23,11 @@ def resized(values: Map, size_hw: tuple[int, ...]) -> Map:
     return cv2.resize(np.asarray(values, np.float32), (width, height), interpolation=method)
 
 
+def smoothly_enlarged(values: Map, size_hw: tuple[int, ...]) -> Map:
+    """Bicubic, which keeps the peak of an object that is only a patch or two across."""
+    return cv2.resize(values, (size_hw[1], size_hw[0]), interpolation=cv2.INTER_CUBIC)
+
+
 def blurred(values: Map, sigma: float) -> Map:
     return cv2.GaussianBlur(values, (0, 0), sigma)
 

@@ -13,15 +13,15 @@ from cgics_graph.segmenters.lite.maps import Map, grown, mean_over, resized
 MANY = 12  # someone who marked more objects than this has shown what the rest of the photo is
 # A stiff regression cannot learn the marked objects by heart, so it responds to the rest of their kind too.
 STIFF = 2e-2
-ROUNDS = 2
 ALIKE = 0.5  # the response of a look-alike, where the marked objects average 1
 DOUBTFUL = 0.25  # above this, a place is no longer trusted to be background
 COLOUR_SAY = 0.25
 FAR_BACKGROUND = 0.02  # the colour classifier's trust in unmarked pixels that are not next to a marked object
 LOOK_ALIKE_WEIGHT = 0.3
 DOUBTFUL_WEIGHT = 0.03
-# The marks are taken as incomplete if look-alikes cover this many times their area.
-INCOMPLETE = 1.0
+# The marks are taken as incomplete if places that respond this strongly cover this share of the marks' own area.
+SURELY_ALIKE = 0.7
+INCOMPLETE = 0.4
 
 
 class Marks(NamedTuple):
@@ -45,21 +45,22 @@ def read(example: Example, count: int, patches: Tensor, colours: Tensor) -> Mark
     for box in example.exclude:
         certain[window_of(box, certain.shape)] = True
 
-    def widened(marks: Marks, yardstick: Map) -> Marks:
-        response = np.where(certain, 0, _response(marks, yardstick, certain, patches, colours))
-        alike = response > ALIKE
-        target = np.where(alike, LOOK_ALIKE_WEIGHT, marked)
-        background = np.where(alike, 0, np.where(response > DOUBTFUL, DOUBTFUL_WEIGHT, 1 - marked))
-        return Marks(target.astype(np.float32), background.astype(np.float32), completed=True)
+    def response_to(marks: Marks, yardstick: Map) -> Map:
+        return np.where(certain, 0, _response(marks, yardstick, certain, patches, colours))
 
-    marks = as_given
-    for _ in range(ROUNDS):
-        marks = widened(marks, marked)
-    look_alikes = np.count_nonzero(marks.target[marked == 0])
-    if example.complete is None and look_alikes <= INCOMPLETE * marked.sum():
+    response = response_to(as_given, marked)
+    if example.complete is None and np.count_nonzero(response > SURELY_ALIKE) <= INCOMPLETE * marked.sum():
         return as_given
+    marks = _widened(marked, response_to(_widened(marked, response), marked))
     # The marked objects may be unusual ones of their kind, so the last round measures against all that were found.
-    return widened(marks, marks.target)
+    return _widened(marked, response_to(marks, marks.target))
+
+
+def _widened(marked: Map, response: Map) -> Marks:
+    alike = response > ALIKE
+    target = np.where(alike, LOOK_ALIKE_WEIGHT, marked)
+    background = np.where(alike, 0, np.where(response > DOUBTFUL, DOUBTFUL_WEIGHT, 1 - marked))
+    return Marks(target.astype(np.float32), background.astype(np.float32), completed=True)
 
 
 def _response(marks: Marks, yardstick: Map, certain: np.ndarray, patches: Tensor, colours: Tensor) -> Map:

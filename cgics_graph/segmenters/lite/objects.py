@@ -48,7 +48,7 @@ def measure(example: Example) -> Marked:
     stoutest, slimmest = np.quantile([_build(region) for region in real], [0.1, 0.9])
     return Marked(
         small_area=float(np.quantile(shares, 0.25)),
-        large_area=float(np.quantile(shares, 0.9)),
+        large_area=float(np.quantile(shares, 0.75)),
         solidity=float(np.median([solidity_of(region.crop) for region in real])),
         builds=(float(stoutest), float(slimmest)),
     )

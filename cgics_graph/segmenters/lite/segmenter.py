@@ -16,9 +16,10 @@ from cgics_graph.models.compute import dtype_name, exclusive, pick_device, pick_
 from cgics_graph.models.info import ModelInfo
 from cgics_graph.segmenters.base import Answer, Prompt, Reach, Segmenter, Target
 from cgics_graph.segmenters.lite import by_pixels, edges, likeness, objects
-from cgics_graph.segmenters.lite.by_objects import ByObjects, StockName
-from cgics_graph.segmenters.lite.concepts import FAITHFUL, Concepts
+from cgics_graph.segmenters.lite.by_objects import FAITH, ByObjects, StockName
+from cgics_graph.segmenters.lite.concepts import Concepts
 from cgics_graph.segmenters.lite.fitted import SOFTENING, Weights
+from cgics_graph.segmenters.lite.lessons import lesson_of
 from cgics_graph.segmenters.lite.maps import Map, resized
 from cgics_graph.segmenters.lite.models import Features
 from cgics_graph.segmenters.lite.perception import Perception
@@ -28,7 +29,7 @@ from cgics_graph.settings import SearchSettings, SegmenterSettings
 RECIPE = 3
 CACHE_MB = 256
 THIN = 3.5 / Features.CELLS  # objects under this share of the photo's side are decided pixel by pixel
-FAITH = (0.2, 0.7)  # the RF at which a concept starts to count, and counts in full
+WINDING = 0.6  # a solidity
 SURE = 0.95  # a detection this sure of a faithful concept stands, even if it is too small for likeness to see
 SPECK = (4 / Features.CELLS) ** 2
 DECISIVE = 3.0  # SigLIP's log odds at which a name's fit is about three quarters of its utmost
@@ -94,20 +95,27 @@ class LiteSegmenter(Segmenter):
         concept, target = prompt.concept, prompt.target
         if concept and not prompt.exemplars:
             return self._named_alone(query, concept)
-        faith = float(np.interp(concept.rf, FAITH, (0, 1))) if concept else 0
-        name = phrase = None
-        if concept and faith and self._concepts.is_stock(concept.phrase):
-            name = StockName(concept.phrase, faith, concept.qm or 0)
-        elif concept and faith:
-            phrase = concept.phrase
+        name: StockName | None = None
+        phrase: str | None = None  # a concept that is none of the detector's classes
+        if concept and concept.rf > FAITH[0]:
+            if self._concepts.is_stock(concept.phrase):
+                name = StockName(concept.phrase, concept.rf, concept.qm or 0)
+            else:
+                phrase = concept.phrase
 
-        is_thin = np.median([self._thickness(example) for example in target.examples]) < THIN
-        if is_thin and not (concept and name and concept.rf >= FAITHFUL):
+        if not (name and name.is_faithful) and self._suits_pixels(query, target):
             return self._pixel_by_pixel(query, target, phrase, settings)
         answer = self._object_by_object(query, target, name, phrase, settings)
         if concept and name and is_absent(answer.presence, settings) and self._is_sure_speck(query, name):
             return self._named_alone(query, concept)
         return answer
+
+    def _suits_pixels(self, query: Photo, target: Target) -> bool:
+        """SAM draws a few small things well from close up, but not a crowd of them, nor a thin, winding one."""
+        if np.median([self._thickness(example) for example in target.examples]) >= THIN:
+            return False
+        is_crowd = any(lesson_of(example, target.counterexamples, self._see).many for example in target.examples)
+        return is_crowd or self._marked(query, target).solidity < WINDING
 
     def _pixel_by_pixel(self, query: Photo, target: Target, phrase: str | None, settings: SearchSettings) -> Answer:
         sighting = self._by_pixels.sight(query, target)
@@ -133,13 +141,16 @@ class LiteSegmenter(Segmenter):
         name_odds = self._name_odds(query, sighting.heat, phrase)
         fit = 0 if name_odds is None else float(np.tanh((name_odds - STILL_FITS) / DECISIVE))
         presence = self._by_objects.presence(query, target, sighting, name, fit)
-        used_concept = name is not None or fit > 0
+        is_faithful = name is not None and name.is_faithful
+        used_concept = bool(is_faithful or fit > 0)
         if is_absent(presence, settings):
-            return Answer(presence, used_concept=name is not None or phrase is not None)  # SAM need not see this photo
+            return Answer(presence, used_concept=bool(is_faithful or phrase))  # SAM need not see this photo
 
         # With an open phrase the target is none of the detector's classes, so its detections could not help.
-        use_detector = settings.use_concepts and phrase is None
-        picked, probability, expected_iou = self._by_objects.draw(query, sighting, name, use_detector)
+        scenery = None
+        if settings.use_concepts and phrase is None:
+            scenery = frozenset().union(*map(self._concepts.scenery, target.examples))
+        picked, probability, expected_iou = self._by_objects.draw(query, sighting, name, scenery)
         picked = self._by_objects.redrawn(query, sighting, picked, probability)
         drawn = edges.shared_out(query.pixels, [proposal.logits for proposal in picked])
         drawings = [(region, bool(name) and one.named > 0) for region, one in zip(drawn, picked, strict=True)]
