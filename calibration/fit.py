@@ -20,9 +20,6 @@ from cgics_graph.evaluation.episodes import EvalEpisode, read_episodes
 from cgics_graph.segmenters.lite.fitted import BIAS, FILE
 
 Table = dict[str, dict[str, float]]
-# An absent episode counts as much as this many present ones. The development data has one in six absent, and
-# most folders have more.
-ABSENT_WEIGHT = 2.0
 STRANGERS_EVERY = 4  # one reference in this many is also shown a query from another source, which lacks its target
 LIKENESS_ALONE = {"heat": 16.0, BIAS: -8.0}
 
@@ -35,7 +32,7 @@ def fitted(samples: Sequence[Samples], like: Table) -> Table:
     for decision, weights in like.items():
         names = [name for name in weights if name != BIAS]
         if decision.endswith(("presence", "quality")):
-            values = fit_logistic(by_decision[decision], names, ABSENT_WEIGHT if "presence" in decision else 1)
+            values = fit_logistic(by_decision[decision], names)
         else:
             values = fit_for_iou(by_decision[decision], names)
         table[decision] = {name: round(float(value), 2) for name, value in zip([*names, BIAS], values, strict=True)}
@@ -43,7 +40,7 @@ def fitted(samples: Sequence[Samples], like: Table) -> Table:
 
 
 def strangers(episodes: Sequence[EvalEpisode]) -> list[EvalEpisode]:
-    """Absent episodes for the sources that have none of their own, and so no everyday objects."""
+    """Absent episodes for the sources that have none: their references, on queries of sources with other classes."""
     with_absent = {episode.source for episode in episodes if episode.query_mask is None}
     plain = [episode for episode in episodes if episode.source not in with_absent]
     made = []

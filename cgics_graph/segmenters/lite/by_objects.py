@@ -85,6 +85,7 @@ class ByObjects:
             self._weights.probability(
                 "objects_presence",
                 coverage=coverage - COUNTER_MARGIN * max(0, rival - resemblance),
+                resemblance=resemblance,
                 strength=sighting.strength,
                 detected=name.faith * name.qm if name else 0,
                 expected=name.faith if name else 0,
