@@ -70,10 +70,12 @@ def test_ctrl_c_does_not_wait_for_a_hung_endpoint(server, tiny_sam3):
     server.behave = lambda body: (asked.set(), released.wait(100), says())[-1]
     command = f"segment query.png --ref ref.png mask.png --out o --backend sam3 --set segmenter.weights={tiny_sam3}"
     command += f" --model m --base-url {server.mllm['base_url']}"
-    with subprocess.Popen([sys.executable, "-m", "cgics_graph", *command.split()], stderr=subprocess.PIPE) as process:
+    log = Path("stderr.txt")  # a pipe that nobody reads can fill with progress bars, and block the command
+    arguments = [sys.executable, "-m", "cgics_graph", *command.split()]
+    with log.open("wb") as stderr, subprocess.Popen(arguments, stderr=stderr) as process:
         assert asked.wait(90)
         process.send_signal(signal.SIGINT)
-        assert process.wait(30) == 130 and b"Traceback" not in process.stderr.read()
+        assert process.wait(30) == 130 and b"Traceback" not in log.read_bytes()
     released.set()
 
 
