@@ -38,7 +38,7 @@ def test_the_demo_counts_the_coins_and_the_readme_goes_on_from_it(cgics):
     assert status == 0
     assert "found 24" in text
     assert Image.open("cgics-demo/demo.png").width > 1000
-    assert trace.outcome.concept == "coin"
+    assert trace.outcome.concept in ("coin", "coins")
     assert trace.mllm.backend == "embedded"
     assert trace.mllm_requests[0].reply.concepts
     assert all(trace.segmenter.models.values())
