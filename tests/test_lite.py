@@ -1,5 +1,8 @@
 """The parts of lite that need no model."""
 
+import subprocess
+import sys
+
 import cv2
 import numpy as np
 import pytest
@@ -209,3 +212,9 @@ def test_int8_stays_near_float32_even_beside_a_huge_token():
     assert errors.max() < 0.02
     conv, image = torch.nn.Conv2d(16, 8, 3, 2, 1), torch.randn(1, 16, 21, 20).relu()
     assert (int8.Int8Conv(conv)(image) - conv(image)).norm() / conv(image).norm() < 0.02
+
+
+def test_what_nodes_import_on_their_own_threads_leaves_transformers_to_the_compute_thread():
+    """transformers swaps its module while it is imported, so a second thread that imports it then finds it empty."""
+    program = "import sys, cgics_graph.segmenters.backends, cgics_graph.mllm.embedded; print(*sys.modules)"
+    assert "transformers" not in subprocess.check_output([sys.executable, "-c", program], text=True).split()

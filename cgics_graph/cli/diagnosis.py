@@ -15,8 +15,8 @@ from cgics_graph.mllm import load_proposer
 from cgics_graph.mllm.embedded import MODEL
 from cgics_graph.models.compute import driver_fault, dtype_name, exclusive, pick_device, pick_dtype
 from cgics_graph.models.hub import cached, check_access
+from cgics_graph.segmenters import lite
 from cgics_graph.segmenters.backends import choose
-from cgics_graph.segmenters.lite import models as lite
 from cgics_graph.segmenters.sam3.weights import CHECKPOINT, fetch_weights, weights_file
 from cgics_graph.settings import SegmenterSettings, Settings
 

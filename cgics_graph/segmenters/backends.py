@@ -4,7 +4,7 @@ from cgics_graph.errors import SetupError
 from cgics_graph.models.compute import exclusive, pick_device
 from cgics_graph.models.hub import HubUnreachableError, cached, check_access
 from cgics_graph.segmenters.base import Segmenter
-from cgics_graph.segmenters.lite.models import DETECTOR
+from cgics_graph.segmenters.lite import DETECTOR
 from cgics_graph.segmenters.sam3.weights import weights_file
 from cgics_graph.settings import SegmenterSettings
 

@@ -51,7 +51,8 @@ class OutlineModel(Protocol):
 def load_sam(settings: SegmenterSettings) -> OutlineModel:
     from cgics_graph.models.compute import pick_device, pick_dtype
     from cgics_graph.models.hub import fetch
-    from cgics_graph.segmenters.lite.models import OUTLINER, Outliner
+    from cgics_graph.segmenters.lite import OUTLINER
+    from cgics_graph.segmenters.lite.models import Outliner
 
     device = pick_device(settings.device)
     return Outliner(fetch(OUTLINER), device, pick_dtype(settings.dtype, device))

@@ -17,12 +17,6 @@ from cgics_graph.models.hub import load_model
 from cgics_graph.segmenters.lite.maps import grid_of
 from cgics_graph.segmenters.tiles import Tile, grid
 
-DETECTOR = "facebook/detr-resnet-50"
-FEATURES = "facebook/dinov2-small"
-OUTLINER = "facebook/sam2.1-hiera-tiny"
-WORDS = "sentence-transformers/all-MiniLM-L6-v2"
-MATCHER = "google/siglip2-base-patch16-224"
-NAMES = (DETECTOR, FEATURES, OUTLINER, WORDS, MATCHER)
 BATCH = 8  # prompts that SAM takes at once
 
 

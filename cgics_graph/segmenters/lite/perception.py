@@ -12,7 +12,7 @@ from cgics_graph.cache import ByteCache
 from cgics_graph.io.images import Photo
 from cgics_graph.masks import Box, Point
 from cgics_graph.models.hub import fetch, revision
-from cgics_graph.segmenters.lite import colour, likeness, models
+from cgics_graph.segmenters.lite import DETECTOR, FEATURES, MATCHER, NAMES, OUTLINER, WORDS, colour, likeness, models
 from cgics_graph.segmenters.lite.matcher import Matcher
 from cgics_graph.segmenters.lite.naming import Naming
 
@@ -23,7 +23,7 @@ Drawn = tuple[np.ndarray, np.ndarray]
 
 class Perception:
     def __init__(self, device: torch.device, dtype: torch.dtype, in_int8: bool, cache: ByteCache) -> None:
-        self._folders = {name: fetch(name) for name in models.NAMES}
+        self._folders = {name: fetch(name) for name in NAMES}
         self._device = device
         self._precision = dtype, in_int8
         self.cache = cache
@@ -31,23 +31,23 @@ class Perception:
 
     @cached_property
     def detector(self) -> models.Detector:
-        return models.Detector(self._folders[models.DETECTOR], self._device, *self._precision)
+        return models.Detector(self._folders[DETECTOR], self._device, *self._precision)
 
     @cached_property
     def features(self) -> models.Features:
-        return models.Features(self._folders[models.FEATURES], self._device, *self._precision)
+        return models.Features(self._folders[FEATURES], self._device, *self._precision)
 
     @cached_property
     def outliner(self) -> models.Outliner:
-        return models.Outliner(self._folders[models.OUTLINER], self._device, *self._precision)
+        return models.Outliner(self._folders[OUTLINER], self._device, *self._precision)
 
     @cached_property
     def matcher(self) -> Matcher:
-        return Matcher(self._folders[models.MATCHER], self._device, in_int8=self._precision[1])
+        return Matcher(self._folders[MATCHER], self._device, in_int8=self._precision[1])
 
     @cached_property
     def naming(self) -> Naming:
-        return Naming(self.detector.classes, models.Words(self._folders[models.WORDS]))
+        return Naming(self.detector.classes, models.Words(self._folders[WORDS]))
 
     def detections(self, photo: Photo) -> models.Detections:
         return self.cache.get_or_make(("detections", photo.key), lambda: self.detector(photo.pixels))

@@ -10,7 +10,8 @@ from cgics_graph.io.images import Photo
 from cgics_graph.masks import Logits, Point
 from cgics_graph.models.compute import exclusive
 from cgics_graph.models.hub import fetch
-from cgics_graph.segmenters.lite.models import OUTLINER, Outliner
+from cgics_graph.segmenters.lite import OUTLINER
+from cgics_graph.segmenters.lite.models import Outliner
 
 SIDE = 1024
 """The size that SAM 2.1 was trained at."""
