@@ -27,8 +27,8 @@ from cgics_graph.batch.improve import improve
 from cgics_graph.batch.job import label_photos
 from cgics_graph.batch.records import LabelledInstance
 from cgics_graph.evaluation.episodes import EvalEpisode, Shot, read_episodes, read_truth
-from cgics_graph.io.regions import painted, pieces
-from cgics_graph.masks import Region, iou
+from cgics_graph.io.regions import pieces
+from cgics_graph.masks import Region, iou, union
 from cgics_graph.profiles.sources import Source
 
 LABEL = "target"  # no model is told the episode's category
@@ -87,7 +87,7 @@ def play(task: Task, work: Path, settings: Settings, rounds: int, **models: Any)
         found = {}
         for record in folder.page("predicted", limit=-1):
             truth, counts = read_truth(truths[record.name])
-            found[record.name] = 100 * iou(painted(folder.objects(record), truth.shape) & counts, truth)
+            found[record.name] = 100 * iou(union(folder.objects(record), truth.shape) & counts, truth)
         return found
 
     image, mask = task.reference

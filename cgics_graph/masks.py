@@ -3,6 +3,7 @@
 import base64
 import math
 import zlib
+from collections.abc import Iterable
 from typing import Any, Self
 
 import cv2
@@ -105,6 +106,32 @@ def _resized_part(logits: Logits, size_hw: tuple[int, int]) -> tuple[Logits, int
     source = (left * columns / width, top * rows / height, right * columns / width, bottom * rows / height)
     image = Image.fromarray(logits.astype(np.float32))
     return np.asarray(image.resize((right - left, bottom - top), Image.Resampling.BILINEAR, source)), left, top
+
+
+def union(regions: Iterable[Region], size_hw: tuple[int, int]) -> Mask:
+    mask = np.zeros(size_hw, bool)
+    for region in regions:
+        mask[region.window] |= region.crop
+    return mask
+
+
+def numbered_regions(labels: np.ndarray, left: int, top: int, size_hw: tuple[int, ...]) -> list[Region]:
+    """A region for each positive number in `labels`, a crop whose corner lies at `left`, `top` in the frame."""
+    from scipy.ndimage import find_objects  # here, because SciPy is slow to import and most runs do not need it
+
+    regions = []
+    for number, window in enumerate(find_objects(labels), 1):
+        if window:
+            rows, columns = window
+            regions.append(Region.of(labels[window] == number).moved(left + columns.start, top + rows.start, size_hw))
+    return regions
+
+
+def filled_boxes(boxes: Iterable[Box], size_hw: tuple[int, ...]) -> Mask:
+    mask = np.zeros(size_hw, bool)
+    for box in boxes:
+        mask[window_of(box, size_hw)] = True
+    return mask
 
 
 def bounds(mask: Mask) -> tuple[int, int, int, int]:

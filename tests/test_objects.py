@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cgics_graph import build_graph
-from cgics_graph.masks import Instance, iou
+from cgics_graph.masks import Instance, iou, union
 from cgics_graph.method import partition as partitioning
 from cgics_graph.method.fidelity import fidelity
-from cgics_graph.method.partition import partition, union
+from cgics_graph.method.partition import partition
 from cgics_graph.segmenters import Answer
 from cgics_graph.testing import ScriptedSegmenter, toy_input
 

@@ -16,8 +16,8 @@ from cgics_graph.io import images
 from cgics_graph.io.images import load_photo
 from cgics_graph.io.rasters import turn_upright
 from cgics_graph.io.references import Reference, load_classes, load_examples
-from cgics_graph.io.regions import painted, turned
-from cgics_graph.masks import Region
+from cgics_graph.io.regions import turned
+from cgics_graph.masks import Region, union
 from tests.helpers import dog_graph, toy_files
 from tests.test_images import GREY, MASK, OTHER, PHOTO
 
@@ -107,7 +107,7 @@ def test_objects_add_up_to_the_region_in_a_reduced_photo(seed, working_pixels):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(images, "WORKING_PIXELS", working_pixels)
         (example,) = load_examples([{"image": PHOTO[:119, :157], "mask": stack}])
-    assert np.array_equal(painted(example.objects, example.region.size_hw), example.mask)
+    assert np.array_equal(union(example.objects, example.region.size_hw), example.mask)
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))

@@ -13,8 +13,8 @@ from cgics_graph.batch.references import PixelBox
 from cgics_graph.batch.saving import keep_prediction, save_objects
 from cgics_graph.errors import OutputError
 from cgics_graph.io.references import Example
-from cgics_graph.io.regions import painted, pieces, placed
-from cgics_graph.masks import Region
+from cgics_graph.io.regions import pieces, placed
+from cgics_graph.masks import Region, union
 from cgics_graph.runtime.outlining import outlined
 from cgics_graph.runtime.run import Run
 
@@ -111,7 +111,7 @@ def _completed(
     """The marked objects, and the predicted ones that are mostly elsewhere and not ruled out."""
     if not predicted:
         return list(marked)
-    taken = painted(marked, predicted[0].size_hw)
+    taken = union(marked, predicted[0].size_hw)
     ruled_out = taken.copy()
     for x0, y0, x1, y1 in exclude:
         ruled_out[round(y0) : round(y1), round(x0) : round(x1)] = True

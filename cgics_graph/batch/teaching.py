@@ -12,8 +12,7 @@ from cgics_graph.errors import InputError
 from cgics_graph.io.files import read_model
 from cgics_graph.io.images import Photo
 from cgics_graph.io.references import Example
-from cgics_graph.io.regions import painted
-from cgics_graph.masks import Region, resize_mask
+from cgics_graph.masks import Region, resize_mask, union
 from cgics_graph.profiles.fitting import fit_source
 from cgics_graph.profiles.profile import Concept, Profile, ProfileTarget, StoredPhoto, StoredReference
 from cgics_graph.profiles.sources import Source
@@ -111,7 +110,7 @@ def example_of(
     regions = [_resized(instance, working_hw) for instance in objects if instance.label == label]
     return Example(
         photo=photo,
-        region=Region.of(painted(regions, working_hw)),
+        region=Region.of(union(regions, working_hw)),
         label=label,
         objects=tuple(regions),
         exclude=tuple((x0 / width, y0 / height, x1 / width, y1 / height) for x0, y0, x1, y1 in exclude),

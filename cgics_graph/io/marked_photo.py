@@ -13,8 +13,8 @@ from cgics_graph.io.decoding import describe
 from cgics_graph.io.images import Photo
 from cgics_graph.io.markings import passed_over, read_annotation, upright_parts
 from cgics_graph.io.mask_repair import NOISE
-from cgics_graph.io.regions import painted, pieces, placed, reduced
-from cgics_graph.masks import Box, Point, Region, drawn_boxes, resize_mask
+from cgics_graph.io.regions import pieces, placed, reduced
+from cgics_graph.masks import Box, Point, Region, drawn_boxes, resize_mask, union
 
 MAX_MARKS = 1000  # boxes and points in one reference; the segmenter is asked about each
 MAX_OVERHANG = 1.05  # a box that was dragged past the photo's edge ends within this
@@ -86,7 +86,7 @@ class MarkedPhoto:
         parts = upright_parts(self.found, label, self.photo, self.name, self.reference.get("orientation"))
         if not parts and not self.points:
             raise InputError(f"Nothing is marked: {label!r} in {self.name} is empty.")
-        full = painted([region for _, region in parts], self.photo.size_hw)
+        full = union([region for _, region in parts], self.photo.size_hw)
         mask = resize_mask(full, self.photo.pixels.shape[:2])
 
         boxes: list[Box] = []
@@ -103,7 +103,7 @@ class MarkedPhoto:
                 outlines.append(small)
         dots = [_dot(point, mask.shape) for point in self.points]
         return {
-            "region": Region.of(mask | painted(dots, mask.shape) if dots else mask),
+            "region": Region.of(mask | union(dots, mask.shape) if dots else mask),
             "objects": (*filled, *dots, *outlines),
             "boxes": boxes,
             "points": self.points,

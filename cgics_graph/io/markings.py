@@ -25,8 +25,8 @@ from cgics_graph.io.files import read_bytes, read_json
 from cgics_graph.io.images import Photo
 from cgics_graph.io.mask_images import Background, read_mask_image
 from cgics_graph.io.rasters import SWAPS_AXES, turn_array
-from cgics_graph.io.regions import painted, turned
-from cgics_graph.masks import Mask, Region, iou, resize_mask
+from cgics_graph.io.regions import turned
+from cgics_graph.masks import Mask, Region, iou, resize_mask, union
 
 Orientation = Literal["upright", "raw"]
 
@@ -127,7 +127,7 @@ def _is_as_stored(
         return stated == "raw"
 
     # Both ways have the right size. The right one has its outline on the photo's edges.
-    mask = painted(regions, found.size_hw)
+    mask = union(regions, found.size_hw)
     as_is = resize_mask(mask, photo.pixels.shape[:2])
     as_turned = resize_mask(turn_array(mask, photo.orientation), as_is.shape)
     if iou(as_is, as_turned) > SAME_EITHER_WAY:

@@ -1,7 +1,5 @@
 """Arithmetic on regions that costs what the objects cover, however large their photo is."""
 
-from collections.abc import Iterable
-
 import cv2
 import numpy as np
 
@@ -18,13 +16,6 @@ def placed(crop: Mask, left: int, top: int, size_hw: tuple[int, int]) -> Region:
     if not inside.any():
         return Region(size_hw=size_hw, box=(0, 0, 0, 0), bits=Region.of(np.zeros((1, 1), bool)).bits)
     return Region.of(inside).moved(max(0, left), max(0, top), size_hw)
-
-
-def painted(regions: Iterable[Region], size_hw: tuple[int, int]) -> Mask:
-    mask = np.zeros(size_hw, bool)
-    for region in regions:
-        mask[region.window] |= region.crop
-    return mask
 
 
 def within(region: Region, box: PixelBox) -> Mask:

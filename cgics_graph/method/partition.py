@@ -1,13 +1,13 @@
 """Share a mask out among instances, so that each of its pixels belongs to exactly one object."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from math import ceil, sqrt
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from cgics_graph.masks import Instance, Mask, Region, bounds
+from cgics_graph.masks import Instance, Mask, Region, bounds, numbered_regions
 
 SPECK = 0.05  # a piece under this share of an object's area is noise
 RIM = 0.2  # an instance that better ones leave less than this share of is the same object, found twice
@@ -43,19 +43,12 @@ def partition(
     inside = [instance.moved(-left, -top, leftover.shape) for instance in objects]
     owners, count = _owners(leftover, inside, smallest_marked, drop_specks)
     scores = [instance.score for instance in objects] + [score] * (count - len(objects))
-    regions = (region.moved(left, top, mask.shape) for region in _regions(owners))
+    regions = numbered_regions(owners, left, top, mask.shape)
     return best_first([Instance(**dict(region), score=own) for region, own in zip(regions, scores, strict=True)])
 
 
 def best_first(instances: Sequence[Instance]) -> list[Instance]:
     return sorted(instances, key=lambda instance: -instance.score)
-
-
-def union(regions: Sequence[Region], size_hw: tuple[int, int]) -> Mask:
-    mask = np.zeros(size_hw, bool)
-    for region in regions:
-        mask[region.window] |= region.crop
-    return mask
 
 
 def claim(instance: Instance, taken: Mask, within: Mask | None = None) -> Instance | None:
@@ -140,10 +133,3 @@ def _give_to_nearest(owners: NDArray[np.integer], undecided: Mask) -> None:
     for row, column in np.ndindex(step, step):
         part = owners[row::step, column::step]
         np.copyto(part, nearest[: part.shape[0], : part.shape[1]], where=undecided[row::step, column::step])
-
-
-def _regions(owners: NDArray[np.integer]) -> Iterator[Region]:
-    from scipy.ndimage import find_objects  # here, because most runs have no leftovers and SciPy is slow to import
-
-    for number, (rows, columns) in enumerate(find_objects(owners), 1):
-        yield Region.of(owners[rows, columns] == number).moved(columns.start, rows.start, owners.shape)

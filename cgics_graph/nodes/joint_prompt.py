@@ -4,9 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from cgics_graph.masks import Instance
+from cgics_graph.masks import Instance, union
 from cgics_graph.method.absence import is_absent
-from cgics_graph.method.partition import union
 from cgics_graph.runtime.objects import objects_of
 from cgics_graph.runtime.output import confidence
 from cgics_graph.runtime.run import Run

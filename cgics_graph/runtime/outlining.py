@@ -9,8 +9,8 @@ import numpy as np
 from cgics_graph.errors import InputError
 from cgics_graph.io.images import Photo, load_photo
 from cgics_graph.io.references import Example
-from cgics_graph.io.regions import PixelBox, around, painted, placed, within
-from cgics_graph.masks import Box, Logits, Pixels, Point, Region
+from cgics_graph.io.regions import PixelBox, around, placed, within
+from cgics_graph.masks import Box, Logits, Pixels, Point, Region, union
 from cgics_graph.runtime.run import Run
 from cgics_graph.segmenters.base import Segmenter
 
@@ -78,7 +78,7 @@ def outlined(example: Example, run: Run) -> Example:
             objects[i] = _closer(run.segmenter, view, example.points[i - first_point], first_tries[i], whole)
 
     update = {
-        "region": Region.of(painted(objects, frame_hw)),
+        "region": Region.of(union(objects, frame_hw)),
         "objects": tuple(objects),
         "unoutlined": tuple(sorted(set(example.unoutlined) - {*boxes, *points})),
     }

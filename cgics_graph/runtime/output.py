@@ -8,9 +8,9 @@ import numpy as np
 
 from cgics_graph.errors import InputError
 from cgics_graph.io.outlines import run_lengths
-from cgics_graph.masks import Instance, Region
+from cgics_graph.masks import Instance, Region, union
 from cgics_graph.method.absence import confidence_of_absence
-from cgics_graph.method.partition import best_first, claim, union
+from cgics_graph.method.partition import best_first, claim
 from cgics_graph.settings import SearchSettings, Settings
 from cgics_graph.state import ClassOutput, Finding, Output
 from cgics_graph.tracing.schema import Evidence, Outcome

@@ -4,12 +4,10 @@ import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from cgics_graph.cache import ByteCache
 from cgics_graph.io.images import Photo
 from cgics_graph.io.references import Example
-from cgics_graph.masks import Logits, Region, window_of
+from cgics_graph.masks import Logits, Region, filled_boxes
 from cgics_graph.method.fidelity import fidelity
 from cgics_graph.segmenters.base import Segmenter
 from cgics_graph.state import Episode
@@ -42,9 +40,7 @@ class _Drawing:
     def of(cls, logits: Logits, example: Example) -> "_Drawing":
         marked = example.mask
         region = Region.of(logits, marked.shape)
-        excluded = np.zeros_like(marked)
-        for box in example.exclude:
-            excluded[window_of(box, marked.shape)] = True
+        excluded = filled_boxes(example.exclude, marked.shape)
         return cls(region, fidelity(region.mask, marked, _is_complete(example), excluded))
 
     @property

@@ -9,8 +9,7 @@ from langgraph.types import Overwrite
 from pydantic import TypeAdapter, ValidationError
 
 from cgics_graph.errors import RunError, problems, unknown
-from cgics_graph.masks import Instance
-from cgics_graph.method.partition import union
+from cgics_graph.masks import Instance, union
 from cgics_graph.method.records import Ask, Exemplar, Request, Search, Selection
 from cgics_graph.settings.sections import Unit
 from cgics_graph.state import Episode

@@ -35,18 +35,6 @@ def solidity_of(mask: Mask) -> float:
     return sum(map(cv2.contourArea, outlines)) / hull if hull else 1.0
 
 
-def numbered_regions(labels: np.ndarray, left: int, top: int, size_hw: tuple[int, int]) -> list[Region]:
-    """A region for each positive number in `labels`, a crop whose corner lies at `left`, `top` in the frame."""
-    from scipy import ndimage  # slow to import, and the graph imports this module
-
-    regions = []
-    for number, window in enumerate(ndimage.find_objects(labels), 1):
-        if window:
-            rows, columns = window
-            regions.append(Region.of(labels[window] == number).moved(left + columns.start, top + rows.start, size_hw))
-    return regions
-
-
 def area_of(region: Region) -> int:
     return int(np.count_nonzero(region.crop))
 

@@ -9,9 +9,8 @@ import numpy as np
 
 from cgics_graph.io.images import Photo
 from cgics_graph.io.references import Example
-from cgics_graph.masks import Instance, Region
+from cgics_graph.masks import Instance, Region, union
 from cgics_graph.method.absence import is_absent
-from cgics_graph.method.partition import union
 from cgics_graph.segmenters.base import Answer, Prompt, Reach, Segmenter, Target
 from cgics_graph.segmenters.crops import cropped_counterexamples, cropped_examples
 from cgics_graph.segmenters.shapes import marked_objects, marked_thickness, side_of

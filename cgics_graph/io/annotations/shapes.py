@@ -11,8 +11,8 @@ import numpy as np
 from pycocotools import mask as coco_mask
 
 from cgics_graph.io.annotations.rle import region_of_rle
-from cgics_graph.io.regions import joined, overlap, painted, placed, without
-from cgics_graph.masks import Mask, Region
+from cgics_graph.io.regions import joined, overlap, placed, without
+from cgics_graph.masks import Mask, Region, union
 
 Points = Sequence[Sequence[float]] | np.ndarray
 Kind = Literal["object", "box", "area"]
@@ -138,7 +138,7 @@ class Annotation:
         return list(parts.values())
 
     def mask(self, label: str) -> Mask:
-        return painted([region for _, region in self.parts(label)], self.size_hw)
+        return union([region for _, region in self.parts(label)], self.size_hw)
 
 
 def _cuts(hole: Region, region: Region, drawn_later: bool) -> bool:

@@ -9,7 +9,7 @@ from scipy.special import expit, logit, logsumexp, softmax
 
 from cgics_graph.io.images import Photo
 from cgics_graph.io.references import Example
-from cgics_graph.masks import Logits, Mask, component_boxes, window_of
+from cgics_graph.masks import Logits, Mask, component_boxes, filled_boxes, window_of
 from cgics_graph.method.fidelity import fidelity
 from cgics_graph.segmenters.lite import matcher
 from cgics_graph.segmenters.lite.maps import resized
@@ -122,9 +122,7 @@ class Concepts:
         """The classes that the detector sees in a reference, mostly outside what is marked."""
 
         def look() -> frozenset[int]:
-            marked = np.zeros(SIZE, bool)
-            for box in component_boxes(example.mask):
-                marked[window_of(box, SIZE)] = True
+            marked = filled_boxes(component_boxes(example.mask), SIZE)
             found = self._see.detections(example.photo)
             is_unmarked = np.array([marked[window_of(box, SIZE)].mean() < 0.5 for box in found.boxes])
             return frozenset(np.flatnonzero((found.probabilities[is_unmarked] > SCENERY).any(0)).tolist())

@@ -1,5 +1,6 @@
 """What a reference teaches about whole objects, from DINOv2's view of the whole photo."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ from torch.nn import functional
 
 from cgics_graph.io.images import Photo
 from cgics_graph.io.references import Example
-from cgics_graph.masks import window_of
+from cgics_graph.masks import filled_boxes
 from cgics_graph.segmenters.lite import colour, likeness, marks
 from cgics_graph.segmenters.lite.closeups import reference_views
 from cgics_graph.segmenters.lite.likeness import Evidence
@@ -23,6 +24,7 @@ from cgics_graph.segmenters.shapes import marked_objects
 COLOUR_SIDE = 192
 RIDGE = 3e-3
 MOST_PATCHES = 256  # of the target, kept to be matched one by one
+ALL_BACKGROUND = 0.99  # the share from which a patch has nothing of the target in it
 SEVERAL = 3  # a reference with this many objects suggests queries with many
 TWIN = 0.8  # a background patch is the target's twin if it is this nearly as like the target as the target's own are
 LEAST_TWINS = 4
@@ -64,13 +66,11 @@ def _study(example: Example, counterexamples: Sequence[Photo], see: Perception) 
 
     shares = resized(example.mask, patches.shape)
     inside = torch.from_numpy(shares > shares.max() / 2)
-    outside = torch.from_numpy(resized(said.background, patches.shape) > 0.99)
+    outside = torch.from_numpy(resized(said.background, patches.shape) > ALL_BACKGROUND)
     colours = torch.from_numpy(colour.lab(example.photo.pixels, patches.shape))
-    step = -(-int(inside.sum()) // MOST_PATCHES)
+    step = math.ceil(int(inside.sum()) / MOST_PATCHES)
     own, own_colours = patches[inside][::step], colours[inside][::step]
-    excluded = np.zeros(shares.shape, bool)
-    for box in example.exclude:
-        excluded[window_of(box, shares.shape)] = True
+    excluded = filled_boxes(example.exclude, shares.shape)
     return Lesson(
         seen=seen,
         broad=likeness.solve(seen, RIDGE),

@@ -6,7 +6,7 @@ import numpy as np
 from torch import Tensor
 
 from cgics_graph.io.references import Example
-from cgics_graph.masks import window_of
+from cgics_graph.masks import filled_boxes
 from cgics_graph.segmenters.lite import colour, likeness
 from cgics_graph.segmenters.lite.maps import Map, grown, mean_over, resized
 
@@ -15,6 +15,7 @@ MANY = 12  # someone who marked more objects than this has shown what the rest o
 STIFF = 2e-2
 ALIKE = 0.5  # the response of a look-alike, where the marked objects average 1
 DOUBTFUL = 0.25  # above this, a place is no longer trusted to be background
+TOUCHED = 1 / 20  # a patch holds a marked object if it has this share of what the fullest patch has
 COLOUR_SAY = 0.25
 FAR_BACKGROUND = 0.02  # the colour classifier's trust in unmarked pixels that are not next to a marked object
 LOOK_ALIKE_WEIGHT = 0.3
@@ -41,9 +42,9 @@ def read(example: Example, count: int, patches: Tensor, colours: Tensor) -> Mark
 
     # What lies right beside a marked object, or in an excluded box, is surely not the target.
     marked_patches = resized(marked, patches.shape)
-    certain = resized(grown(marked_patches > marked_patches.max() / 20, 3), marked.shape) > 0.5
-    for box in example.exclude:
-        certain[window_of(box, certain.shape)] = True
+    touched = marked_patches > marked_patches.max() * TOUCHED
+    beside = resized(grown(touched, 3), marked.shape) > 0.5
+    certain = beside | filled_boxes(example.exclude, marked.shape)
 
     def response_to(marks: Marks, yardstick: Map) -> Map:
         return np.where(certain, 0, _response(marks, yardstick, certain, patches, colours))

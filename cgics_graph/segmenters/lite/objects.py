@@ -11,9 +11,9 @@ from skimage.segmentation import watershed
 
 from cgics_graph.io import regions
 from cgics_graph.io.references import Example
-from cgics_graph.masks import Region
+from cgics_graph.masks import Region, numbered_regions
 from cgics_graph.segmenters.lite.maps import blurred, grown
-from cgics_graph.segmenters.shapes import area_of, depth_of, marked_objects, numbered_regions, solidity_of, thickness_of
+from cgics_graph.segmenters.shapes import area_of, depth_of, marked_objects, solidity_of, thickness_of
 
 SPECK = 0.25  # a piece under this share of the smaller marked objects' area is noise
 CRUMB = 0.1  # and so is one under this share of the largest piece that SAM drew with it

@@ -28,8 +28,8 @@ from cgics_graph.settings import SearchSettings, SegmenterSettings
 
 RECIPE = 3
 CACHE_MB = 256
-THIN = 3.5 / Features.CELLS  # objects under this share of the photo's side are decided pixel by pixel
-WINDING = 0.6  # a solidity
+THIN = 3.5 / Features.CELLS  # objects under this share of the photo's side may be decided pixel by pixel
+WINDING = 0.6  # a shape that fills less of its convex hull than this is a crack or a road, not a blob
 SURE = 0.95  # a detection this sure of a faithful concept stands, even if it is too small for likeness to see
 SPECK = (4 / Features.CELLS) ** 2
 DECISIVE = 3.0  # SigLIP's log odds at which a name's fit is about three quarters of its utmost
