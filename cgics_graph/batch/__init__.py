@@ -2,7 +2,7 @@
 
 Each group of modules builds on those before it.
 
-- The store: `records` (what is stored), `changes` (all-or-none writes), `index`, `migration`, `folder`.
+- The store: `records` (what is stored), `spilling`, `changes` (all-or-none writes), `index`, `migration`, `folder`.
 - Photos and their objects: `photos`, `matching`, `following`, `pictures`, `marks`, `saving`.
 - A person's work, with no model: `edits`, `export`, `classes`, `reviewing`, `references`, `publishing`.
 - With a model: `teaching`, `beginning`, `labelling`, `workers`, `pipeline`, `predictions`, `job`, `improve`.

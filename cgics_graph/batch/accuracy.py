@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from cgics_graph.batch.folder import ResultFolder
+from cgics_graph.batch.spilling import batches
 
 _Z_95 = 1.96
 
@@ -26,17 +27,20 @@ def accuracy(folder: ResultFolder) -> Accuracy | None:
     People review the least certain photos first, so the reviews' plain mean is too low. Each prediction is
     therefore taken to be as good as the reviewed one that is nearest to it in score.
     """
-    predictions = folder.reviewed_ious()
-    scores = [score for score, _ in predictions]
-    reviews = [(score, iou) for score, iou in predictions if iou is not None]
-    if not reviews:
-        return None
+    with folder.locked():
+        reviews = folder.reviewed_ious()
+        if not reviews:
+            return None
+        scores = folder.prediction_scores()
 
     # Reviews of the same score share the predictions that are nearest to it.
     reviewed_scores, ious = np.array(reviews).T
     levels, level_of_review, reviews_at = np.unique(reviewed_scores, return_inverse=True, return_counts=True)
-    nearest_level = np.searchsorted((levels[1:] + levels[:-1]) / 2, scores)
-    weights = (np.bincount(nearest_level, minlength=len(levels)) / reviews_at)[level_of_review] / len(scores)
+    borders = (levels[1:] + levels[:-1]) / 2
+    predictions_at = np.zeros(len(levels))
+    for batch in batches(scores):
+        predictions_at += np.bincount(np.searchsorted(borders, batch), minlength=len(levels))
+    weights = (predictions_at / reviews_at)[level_of_review] / len(scores)
     mean = float(np.clip(weights @ ious, 0, 1))
 
     # Wilson's interval. No values between 0 and 1 vary more than a share does, so it errs on the wide side.

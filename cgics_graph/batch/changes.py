@@ -5,20 +5,26 @@ folder's lock finishes a plan that was cut short. So a file that differs from it
 """
 
 import errno
+import hashlib
 import os
 import shutil
 import uuid
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path, PurePosixPath
 
 from pydantic import BaseModel
 
-from cgics_graph.batch.records import ARCHIVE, JOURNAL, digest
+from cgics_graph.batch.records import ARCHIVE, JOURNAL
 from cgics_graph.errors import InputError
-from cgics_graph.io.files import append_bytes, parse_line, read_bytes, write, write_in_place, writing
+from cgics_graph.io.files import append_bytes, check_allowed, parse_line, read_bytes, write, writing
 
 _PLAN = "plan.json"
+CHUNK_BYTES = 2**16
+
+Content = str | bytes | Iterable[bytes]
+"""A file, whole or in pieces."""
 
 
 class Step(BaseModel):
@@ -36,7 +42,24 @@ class Plan(BaseModel):
 
 
 def file_digest(path: Path) -> str | None:
-    return digest(read_bytes(path)) if os.path.isfile(path) else None  # noqa: PTH113 (Path.is_file raises on long names)
+    return digest_of_pieces(pieces_of(path)) if os.path.isfile(path) else None  # noqa: PTH113 (Path.is_file raises on long names)
+
+
+def digest_of_pieces(pieces: Iterable[bytes]) -> str:
+    whole = hashlib.sha256()
+    for piece in pieces:
+        whole.update(piece)
+    return whole.hexdigest()
+
+
+def pieces_of(path: Path) -> Iterator[bytes]:
+    check_allowed(path)
+    try:
+        with path.open("rb") as file:
+            while piece := file.read(CHUNK_BYTES):
+                yield piece
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
 
 
 def inside(root: Path, name: str) -> Path:
@@ -57,7 +80,7 @@ class Change:
         self.archive = f"{ARCHIVE}/{datetime.now(UTC):%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:4]}"
         self._staging = staging
 
-    def put(self, name: str, data: str | bytes, durable: bool = False) -> Path:
+    def put(self, name: str, data: Content, durable: bool = False) -> Path:
         """Returns the file in the staging folder."""
         with writing(self.root / name):
             staged = self._stage(name)
@@ -98,9 +121,15 @@ class Change:
                 draft.replace(self._staging / _PLAN)
             _carry_out(self.plan, self.root, self._staging)
 
-    def _write(self, path: Path, data: str | bytes, durable: bool) -> None:
+    def _write(self, path: Path, data: Content, durable: bool) -> None:
         self._staging.mkdir(exist_ok=True)
-        write_in_place(path, data, durable)
+        if isinstance(data, str):
+            data = data.encode(errors="replace")
+        with path.open("wb") as file:
+            file.writelines([data] if isinstance(data, bytes) else data)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
 
     def _stage(self, name: str) -> Path:
         # Whatever could make the place unusable must fail now: a committed plan has to be finished.

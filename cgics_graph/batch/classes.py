@@ -1,6 +1,6 @@
 """Adding, renaming and removing a folder's classes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from cgics_graph.batch.edits import take_in_edits
 from cgics_graph.batch.export import refresh_exports
@@ -44,7 +44,7 @@ def remove_class(folder: ResultFolder, label: str) -> None:
             others = _without(edit, label)
             guidance = read_guidance(folder)
             referenced = {guidance.renamed.get(name, name) for name in _given_labels(edit)}
-            if label in referenced | labels_in_use(folder, list(folder.records())):
+            if label in referenced | labels_in_use(folder, folder.records()):
                 raise InputError(f"The class {label!r} is still in use.")
             edit.update_job(labels=others)
             for record in folder.records():
@@ -53,7 +53,7 @@ def remove_class(folder: ResultFolder, label: str) -> None:
         refresh_exports(folder)
 
 
-def labels_in_use(folder: ResultFolder, records: Sequence[Result]) -> set[str]:
+def labels_in_use(folder: ResultFolder, records: Iterable[Result]) -> set[str]:
     """The classes that these records or the folder's marks have objects of."""
     marked = {instance.label for marks in read_guidance(folder).marks for instance in marks.objects}
     return marked | {finding.label for record in records for finding in record.classes if finding.present}

@@ -1,16 +1,18 @@
 """A result folder: one record a photo, which several threads and processes may read and change at once."""
 
+import heapq
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
 
-from cgics_graph.batch.changes import Change, inside, recover
+from cgics_graph.batch.changes import Change, digest_of_pieces, file_digest, inside, pieces_of, recover
 from cgics_graph.batch.exports.ledger import LEDGER
-from cgics_graph.batch.index import BATCH, STATES, Index
+from cgics_graph.batch.index import STATES, Index
 from cgics_graph.batch.migration import migrated, migrated_ledger
 from cgics_graph.batch.records import (
     JOB_FILE,
@@ -26,6 +28,7 @@ from cgics_graph.batch.records import (
     version_of,
 )
 from cgics_graph.batch.resumable import job_lock, read_header
+from cgics_graph.batch.spilling import BATCH, DiskDict, DiskList, DiskSet, batches
 from cgics_graph.errors import InputError, OutputError
 from cgics_graph.io.files import json_line, read_model, read_versioned, writing
 
@@ -86,12 +89,12 @@ class ResultFolder:
             raise InputError(f"{self.path} has no photo named {name!r}.")
         return record
 
-    def named(self, names: Sequence[str]) -> Iterator[Result]:
+    def named(self, names: Iterable[str]) -> Iterator[Result]:
         """The records of those names that have one. Taking the lock once for many is several times faster."""
-        for start in range(0, len(names), BATCH):
+        for batch in batches(names):
             with self.locked():
-                batch = [self._index.find("name", name) for name in names[start : start + BATCH]]
-            yield from filter(None, batch)
+                records = [self._index.find("name", name) for name in batch]
+            yield from filter(None, records)
 
     def by_id(self, photo_id: str) -> Result | None:
         with self.locked():
@@ -121,10 +124,14 @@ class ResultFolder:
         with self.locked():
             return self._index.count_above(score)
 
-    def reviewed_ious(self) -> list[tuple[float, float | None]]:
-        """Each prediction's score, and its `reviewed_iou`."""
+    def reviewed_ious(self) -> list[tuple[float, float]]:
+        """The score and the `reviewed_iou` of each prediction that has one."""
         with self.locked():
             return self._index.reviewed_ious()
+
+    def prediction_scores(self) -> DiskList[float]:
+        with self.locked():
+            return DiskList(self._index.prediction_scores())
 
     def version(self) -> str:
         """Differs after any change to the records, classes, marks or concepts, by any process."""
@@ -192,13 +199,21 @@ class ResultFolder:
             self._refresh(only_grew=not edit.rewrites_journal)
 
     def _write_records(self, edit: "Edit") -> None:
-        if not edit.rewrites_journal:
+        journal = self.path / JOURNAL
+        if edit.rewrites_journal:
+            if digest_of_pieces(self._tidy_lines(edit)) != file_digest(journal):
+                edit.put(JOURNAL, self._tidy_lines(edit), durable=True)
+        elif len(edit.saved) > BATCH:
+            # A plan is in memory whole, so many lines are added to a copy of the journal instead.
+            earlier = pieces_of(journal) if journal.exists() else ()
+            edit.put(JOURNAL, chain(earlier, edit.saved.values()), durable=True)
+        else:
             edit.plan.lines = b"".join(edit.saved.values()).decode()
-            return
-        lines = {name: line for name, line in self._index.lines().items() if name not in edit.dropped} | edit.saved
-        journal = b"".join(lines[name] for name in sorted(lines))
-        if journal != edit.read(JOURNAL):
-            edit.put(JOURNAL, journal, durable=True)
+
+    def _tidy_lines(self, edit: "Edit") -> Iterator[bytes]:
+        """The journal after the edit, with one line a photo, by name."""
+        kept = ((name, line) for name, line in self._index.lines() if not (name in edit.dropped or name in edit.saved))
+        return (line for _, line in heapq.merge(kept, edit.saved.sorted_items()))
 
     def _refresh(self, only_grew: bool = False) -> None:
         now = version_of(self.path / JOB_FILE)
@@ -228,8 +243,8 @@ class Edit(Change):
         super().__init__(folder.path, staging, durable)
         self.folder = folder
         self.job = job
-        self.saved: dict[str, bytes] = {}
-        self.dropped: set[str] = set()
+        self.saved = DiskDict[bytes]()
+        self.dropped = DiskSet()
         self.rewrites_journal = False
 
     def save_job(self, job: Job) -> None:
@@ -261,14 +276,14 @@ class Edit(Change):
 
     def retire(self, records: Iterable[Result]) -> None:
         """Move records to the archive, with their files."""
-        lines = []
+        lines = DiskList[bytes]()
         for record in records:
             for name in record.files:
                 self.set_aside(name)
             self.drop(record)
             lines.append(json_line(record))
         if lines:
-            self.put(f"{self.archive}/{JOURNAL}", b"".join(lines))
+            self.put(f"{self.archive}/{JOURNAL}", lines)
 
     def _new_id(self, record: Result) -> str:
         """The same in every run of the same job, unless a photo that was once named so has it."""

@@ -4,8 +4,9 @@ A photo is known by its content. Its record takes its present name, and outlives
 """
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -13,6 +14,7 @@ from cgics_graph.batch.folder import Edit, ResultFolder
 from cgics_graph.batch.matching import Known, Matcher
 from cgics_graph.batch.photos import Query, absolute, find_photos
 from cgics_graph.batch.records import OURS, Job, Result, output_paths, short_digest, trace_page_of
+from cgics_graph.batch.spilling import DiskDict, DiskList, DiskSet
 from cgics_graph.errors import InputError
 from cgics_graph.io.annotations.shapes import fold
 
@@ -22,9 +24,9 @@ _SHORTENED_LETTERS = 50  # of up to four bytes each
 
 @dataclass
 class Followed:
-    names: list[str] = field(default_factory=list)
+    names: Iterator[str]
     """The records of the photos in the places that were given."""
-    notices: list[str] = field(default_factory=list)
+    notices: list[str]
 
 
 def follow(folder: ResultFolder, places: Sequence[Path] = ()) -> list[str]:
@@ -40,21 +42,21 @@ def follow_photos(folder: ResultFolder, places: Sequence[Path], count_all_pages:
     _refuse_outputs(folder, given)
     new = matcher.match(given)
     earlier = _present_places(job, folder.path)
-    elsewhere: list[Query] = []
+    elsewhere = DiskList[Query]()
     if matcher.lost or matcher.failed:
-        seen = {query.source for query in given}
         found = find_photos([Path(place) for place in earlier if os.path.lexists(place)])
-        elsewhere = matcher.match(matcher.with_pages([query for query in found if query.source not in seen]))
+        seen = DiskSet(query.source for query in given)
+        elsewhere = matcher.match(matcher.with_pages(query for query in found if query.source not in seen))
+    placing = _Placing(matcher)
     with folder.editing() as edit:
         edit.update_job(places=_outermost([*earlier, *map(absolute, places)]), home=str(folder.path.resolve()))
-        placing = _Placing(edit, matcher)
-        placing.place(new, elsewhere)
+        placing.place(edit, new, elsewhere)
     if places:
-        folder.set_pending({"name": placing.names[query], **_whereabouts(query)} for query in new)
-    return Followed([placing.names[query] for query in given], placing.notices)
+        folder.set_pending({"name": placing.name_of(query), **_whereabouts(query)} for query in new)
+    return Followed(map(placing.name_of, given), placing.notices)
 
 
-def _refuse_outputs(folder: ResultFolder, queries: Sequence[Query]) -> None:
+def _refuse_outputs(folder: ResultFolder, queries: Iterable[Query]) -> None:
     ours = tuple(f"{folder.path.resolve() / name}{os.sep}" for name in OURS)
     for query in queries:
         if query.source.startswith(ours):
@@ -78,84 +80,103 @@ def _outermost(places: Sequence[str]) -> list[str]:
 class _Placing:
     """Gives each photo a name that no other has, even on a disk that ignores case, and moves its files there."""
 
-    def __init__(self, edit: Edit, matcher: Matcher) -> None:
-        self.names: dict[Query, str] = {}
+    def __init__(self, matcher: Matcher) -> None:
+        """Finds the records that need a change. Most need none, so this is done before the folder is locked."""
         self.notices: list[str] = []
-        self._edit = edit
         self._matcher = matcher
-        self._taken: set[str] = set()
-
-    def place(self, new: Sequence[Query], elsewhere: Sequence[Query]) -> None:
-        """Update the records, and name the `new` photos. `elsewhere` are files without a record, in earlier places."""
-        moved = []
-        for record, query in self._matcher.found:
+        self._taken = DiskSet()
+        self._other_names = DiskDict[str]()
+        self._keeping_name = DiskList[tuple[Known, Query]]()
+        self._moved = DiskList[tuple[Known, Query]]()
+        for record, query in matcher.found:
             has_stayed = record.source == query.source and not record.missing
             if has_stayed or record.name == query.name:
                 self._taken.add(fold(record.name))
-                self._follow(record, query, record.name)
+                self._give_name(query, record.name)
+                if not self._is_current(record, query, record.name):
+                    self._keeping_name.append((record, query))
             else:
-                moved.append((record, query))
-        failed = self._keep_failed([*new, *elsewhere])
-        for record, query in moved:
-            self._follow(record, query, self._claim(query.name, record.id))
+                self._moved.append((record, query))
+
+    def place(self, edit: Edit, new: DiskList[Query], elsewhere: DiskList[Query]) -> None:
+        """Update the records, and name the `new` photos. `elsewhere` are files without a record, in earlier places."""
+        for record, query in self._keeping_name:
+            self._follow(edit, record, query, record.name)
+        failed = self._keep_failed(edit, chain(new, elsewhere))
+        for record, query in self._moved:
+            name = self._claim(query.name, record.id)
+            self._give_name(query, name)
+            self._follow(edit, record, query, name)
         for query in new:
-            self.names[query] = failed.get((query.source, query.page)) or self._claim(query.name, query.source)
-        self._leave_behind()
+            self._give_name(query, failed.get(_page_key(query)) or self._claim(query.name, query.source))
+        self._leave_behind(edit)
 
-    def _keep_failed(self, unclaimed: Sequence[Query]) -> dict[tuple[str, int | None], str]:
-        """An error is worth keeping only while its file is there."""
-        present = {(query.source, query.page) for query in unclaimed}
-        kept = {}
-        for record in filter(None, map(self._unchanged, self._matcher.failed)):
-            if (record.source, record.page) in present and fold(record.name) not in self._taken:
-                self._taken.add(fold(record.name))
-                kept[record.source, record.page] = record.name
+    def name_of(self, query: Query) -> str:
+        return self._other_names.get(_page_key(query)) or query.name
+
+    def _give_name(self, query: Query, name: str) -> None:
+        if name != query.name:
+            self._other_names[_page_key(query)] = name
+
+    def _keep_failed(self, edit: Edit, unclaimed: Iterable[Query]) -> DiskDict[str]:
+        """An error is worth keeping only while its file is there. Returns the names of those that are kept."""
+        kept = DiskDict[str]()
+        if not self._matcher.failed:
+            return kept
+        present = DiskSet(map(_page_key, unclaimed))
+        for seen in self._matcher.failed:
+            record = edit.folder.find(seen.name)
+            if record is None or Known.of(record) != seen:
+                continue
+            if _page_key(seen) in present and self._taken.add(fold(record.name)):
+                kept[_page_key(seen)] = record.name
             else:
-                self._edit.drop(record)
+                edit.drop(record)
         return kept
-
-    def _unchanged(self, seen: Known) -> Result | None:
-        record = self._edit.folder.find(seen.name)
-        return record if record and Known.of(record) == seen else None
 
     def _claim(self, wanted: str, salt: str) -> str:
         name = wanted.encode(errors="replace").decode()
-        while fold(name) in self._taken or len(name.rpartition("/")[2].encode()) > MAX_NAME_BYTES:
+        while len(name.rpartition("/")[2].encode()) > MAX_NAME_BYTES or not self._taken.add(fold(name)):
             place = PurePosixPath(name)
             stem = f"{place.stem[:_SHORTENED_LETTERS]}-{short_digest(salt, name)[:8]}"
             name = str(place.with_name(stem + place.suffix[:6]))
-        self._taken.add(fold(name))
         return name
 
-    def _follow(self, seen: Known, query: Query, name: str) -> None:
-        self.names[query] = name
-        now = self._matcher.stamp(query.source)
+    def _is_current(self, seen: Known, query: Query, name: str) -> bool:
         same_place = (seen.source, seen.page, seen.name) == (query.source, query.page, name)
-        if same_place and seen.stamp == now and not seen.missing:
-            return
-        # Somebody may have reviewed the photo while the files were being compared.
-        if record := self._edit.folder.by_id(seen.id):
-            facts = {"stamp": now, "sha256": self._matcher.digest(query.source), "missing": False}
-            self._edit.save(_renamed(self._edit, record, name).changed(**_whereabouts(query), **facts))
+        return same_place and seen.stamp == self._matcher.stamp(query.source) and not seen.missing
 
-    def _leave_behind(self) -> None:
+    def _follow(self, edit: Edit, seen: Known, query: Query, name: str) -> None:
+        # Somebody may have reviewed the photo while the files were being compared.
+        if record := edit.folder.by_id(seen.id):
+            now = self._matcher.stamp(query.source)
+            facts = {"stamp": now, "sha256": self._matcher.digest(query.source), "missing": False}
+            edit.save(_renamed(edit, record, name).changed(**_whereabouts(query), **facts))
+
+    def _leave_behind(self, edit: Edit) -> None:
         """Records without a photo are kept. If another photo has their name, they make way."""
-        replaced = []
-        for record in filter(None, map(self._edit.folder.by_id, self._matcher.lost)):
-            if fold(record.name) not in self._taken:
-                self._taken.add(fold(record.name))
+        replaced = DiskList[Result]()
+        for seen in self._matcher.lost.values():
+            record = edit.folder.by_id(seen.id)
+            if record is None:
+                continue
+            if self._taken.add(fold(record.name)):
                 if not record.missing:
-                    self._edit.save(record.changed(missing=True))
+                    edit.save(record.changed(missing=True))
             elif record.reviewed or record.marks:
                 name = self._claim(record.name, record.id)
-                self._edit.save(_renamed(self._edit, record, name).changed(missing=True))
+                edit.save(_renamed(edit, record, name).changed(missing=True))
                 self.notices.append(
                     f"{record.name} is no longer the photo that was reviewed, so it counts as new. "
                     f"The review is kept as {name}, and returns if that photo does."
                 )
             else:
                 replaced.append(record)
-        self._edit.retire(replaced)
+        edit.retire(replaced)
+
+
+def _page_key(photo: Query | Known) -> str:
+    return f"{photo.source}:{photo.page}"
 
 
 def _whereabouts(query: Query) -> dict[str, Any]:

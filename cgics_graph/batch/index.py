@@ -13,7 +13,9 @@ from typing import Any, BinaryIO
 
 from pydantic import ValidationError
 
+from cgics_graph.batch.changes import CHUNK_BYTES
 from cgics_graph.batch.records import Result, short_digest, version_of
+from cgics_graph.batch.spilling import BATCH
 from cgics_graph.errors import InputError, unknown
 from cgics_graph.io.annotations.shapes import fold
 from cgics_graph.io.files import end_last_line, parse_line
@@ -26,6 +28,7 @@ _VIEWS = {
     "marked": "marks != ''",
     **{state: f"state = '{state}'" for state in STATES},
 }
+_IS_PREDICTION = "state NOT IN ('error', 'missing') AND guidance NOT NULL AND NOT reference"
 _ORDERS = {"certainty": "turn, score, name", "name": "name"}
 _TURNS = {"error": 0, "predicted": 1, "pending": 2}  # reviewed photos come after these
 _SCHEMA = """
@@ -36,8 +39,6 @@ CREATE INDEX by_id ON records (id);
 CREATE INDEX by_certainty ON records (turn, score, name, state, guidance);
 """
 _REPLACE = "INSERT OR REPLACE INTO records VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
-_CHUNK_BYTES = 2**20
-BATCH = 500  # records that are read at once
 
 
 class Index:
@@ -98,9 +99,12 @@ class Index:
         query = "SELECT count(*) FROM records WHERE state = 'predicted' AND guidance NOT NULL AND score >= ?"
         return int(self._db.execute(query, [score]).fetchone()[0])
 
-    def reviewed_ious(self) -> list[tuple[float, float | None]]:
-        is_prediction = "state NOT IN ('error', 'missing') AND guidance NOT NULL AND NOT reference"
-        return self._db.execute(f"SELECT score, reviewed_iou FROM records WHERE {is_prediction}").fetchall()
+    def reviewed_ious(self) -> list[tuple[float, float]]:
+        query = f"SELECT score, reviewed_iou FROM records WHERE {_IS_PREDICTION} AND reviewed_iou NOT NULL"
+        return self._db.execute(query).fetchall()
+
+    def prediction_scores(self) -> Iterator[float]:
+        return (score for (score,) in self._db.execute(f"SELECT score FROM records WHERE {_IS_PREDICTION}"))
 
     def changes(self) -> int:
         return self._db.total_changes
@@ -115,8 +119,9 @@ class Index:
         query = "SELECT line FROM records WHERE name > ? AND state != 'pending' ORDER BY name LIMIT ?"
         return [self._parse(line) for (line,) in self._db.execute(query, [name, BATCH])]
 
-    def lines(self) -> dict[str, bytes]:
-        return dict(self._db.execute("SELECT name, line FROM records WHERE state != 'pending'"))
+    def lines(self) -> Iterator[tuple[str, bytes]]:
+        """Each stored record's name and line, by name."""
+        return self._db.execute("SELECT name, line FROM records WHERE state != 'pending' ORDER BY name")
 
     def _new_rows(self, file: BinaryIO) -> Iterator[tuple[object, ...]]:
         for line in file:
@@ -151,7 +156,7 @@ class _Progress:
         """Whether the file starts with what has been read: then others have only added lines."""
         checksum = 0
         left = self.size
-        while left > 0 and (chunk := file.read(min(left, _CHUNK_BYTES))):
+        while left > 0 and (chunk := file.read(min(left, CHUNK_BYTES))):
             checksum = zlib.crc32(chunk, checksum)
             left -= len(chunk)
         return left == 0 and checksum == self._checksum

@@ -1,6 +1,6 @@
 """Label many photos into a result folder."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -22,6 +22,7 @@ from cgics_graph.batch.records import CURRENT_PROFILE, JOB_FILE, Result, has_con
 from cgics_graph.batch.references import has_references
 from cgics_graph.batch.resumable import job_lock
 from cgics_graph.batch.review import searches_of
+from cgics_graph.batch.spilling import DiskList
 from cgics_graph.batch.teaching import fit_once, gather, remember
 from cgics_graph.batch.workers import in_process, on_cluster
 from cgics_graph.errors import InputError
@@ -37,7 +38,7 @@ from cgics_graph.settings import MllmSettings, Settings
 
 @dataclass
 class Summary:
-    results: list[Result]
+    results: DiskList[Result]
     """Of this call's photos, whenever they were done."""
     resumed: int
     segmenter: ModelInfo
@@ -77,7 +78,7 @@ def label_photos(
     check_formats(formats)
     if search_each and client:
         raise InputError("A cluster's workers do not call the MLLM, so they cannot search for each photo.")
-    if places and not find_photos(places):
+    if places and not DiskList(find_photos(places)):
         raise InputError(f"There are no photos in {', '.join(map(str, places))}.")
     if "thumbnails" not in settings.trace.model_fields_set:
         settings = settings.merged({"trace": {"thumbnails": True}})
@@ -93,7 +94,8 @@ def label_photos(
         folder.use_bands(settings.photos.bands)
 
         followed = follow_photos(folder, places, count_all_pages=True)
-        names = followed.names if places else [record.name for record in folder.records() if not record.missing]
+        recorded = (record.name for record in folder.records() if not record.missing)
+        names = DiskList(followed.names if places else recorded)
         todo = _to_do(folder, names)
         resumed = len(names) - len(todo)
         if any(record.state != "error" for record in folder.named(todo)):
@@ -118,7 +120,7 @@ def label_photos(
         if source:
             remember(folder, source)
         notices += followed.notices + publish(folder, formats)
-        records = list(folder.named(names))
+        records = DiskList(folder.named(names))
         return Summary(records, resumed, info, list(dict.fromkeys(notices)), folder.labels)
 
 
@@ -139,7 +141,7 @@ def _describe(settings: Settings, make_segmenter: Callable[[], Segmenter] | None
     return segmenter.info, getattr(segmenter, "photo_batch", 1)  # a user's segmenter need not subclass ours
 
 
-def _to_do(folder: ResultFolder, names: Sequence[str]) -> list[str]:
+def _to_do(folder: ResultFolder, names: Iterable[str]) -> DiskList[str]:
     guidance = folder.job.guidance
 
     def is_done(record: Result) -> bool:
@@ -149,14 +151,16 @@ def _to_do(folder: ResultFolder, names: Sequence[str]) -> list[str]:
         is_whole = all(has_content(folder.path / name) for name in outputs if name)
         return record.status == "ok" and record.guidance == guidance and is_whole
 
-    return [record.name for record in folder.named(names) if not is_done(record)]
+    return DiskList(record.name for record in folder.named(names) if not is_done(record))
 
 
-def _spread(folder: ResultFolder, todo: Sequence[str], limit: int) -> list[str]:
+def _spread(folder: ResultFolder, todo: DiskList[str], limit: int) -> DiskList[str]:
     """A few photos from all over the folder. Marked and failed ones would show nothing new."""
-    telling = [record.name for record in folder.named(todo) if record.state != "error" and not record.marks] or todo
-    count = min(limit, len(telling))
-    return [telling[position * len(telling) // count] for position in range(count)]
+    telling = DiskList(record.name for record in folder.named(todo) if record.state != "error" and not record.marks)
+    names = telling or todo
+    count = min(limit, len(names))
+    positions = {step * len(names) // count for step in range(count)}
+    return DiskList(name for position, name in enumerate(names) if position in positions)
 
 
 @dataclass(frozen=True)

@@ -1,27 +1,33 @@
 """Which file is which record's photo."""
 
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+import os
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from functools import cache
+from itertools import chain, islice
 from pathlib import Path, PurePosixPath
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeVar
 
 from PIL import Image
 
 from cgics_graph.batch.changes import file_digest
 from cgics_graph.batch.photos import Query, suffix_of
 from cgics_graph.batch.records import Result, stamp
+from cgics_graph.batch.spilling import DiskDict, DiskList, DiskSet, temporary_database
 from cgics_graph.errors import InputError
 from cgics_graph.io.files import allowed
 from cgics_graph.io.images import Bands, load_photo, page_count
 
+T = TypeVar("T")
 _QUICK_TO_COUNT = 500  # files; opening more than these would keep a person waiting
 _NEVER_PAGED = (".jpg", ".jpeg", ".jfif", ".bmp", ".ppm", ".pgm")
+_CANDIDATES_SCHEMA = """
+CREATE TABLE candidates (key, reviewed, present, id);
+CREATE INDEX by_key ON candidates (key, reviewed, present);
+"""
 
 
 class Known(NamedTuple):
-    """What recognises a record's photo. It takes a tenth of the record's memory, and all are needed at once."""
+    """What recognises a record's photo. It is far quicker to store and to read than the whole record."""
 
     id: str
     name: str
@@ -37,30 +43,39 @@ class Known(NamedTuple):
 
     @classmethod
     def of(cls, record: Result) -> Self:
-        return cls(*(getattr(record, name) for name in cls._fields))
+        return cls(*[getattr(record, name) for name in cls._fields])
 
 
 class Matcher:
     """Pairs files with records. It only reads, and may take long, so it works without the folder's lock."""
 
     def __init__(self, stored: Iterable[Result], bands: Bands | None, count_all_pages: bool) -> None:
-        records = list(map(Known.of, stored))
-        self.failed = [record for record in records if record.state == "error"]
-        self.lost = {record.id: record for record in records if record.state != "error"}
-        """The records whose photo has not been found so far."""
-        self.found: list[tuple[Known, Query]] = []
-        self.stamp = cache(stamp)
-        self.digest = cache(_digest_if_readable)
+        self.failed = DiskList[Known]()
+        self.lost = DiskDict[Known]()
+        """The records whose photo has not been found so far, by id."""
+        self.found = DiskList[tuple[Known, Query]]()
+        self.stamp = _once_a_file(stamp)
+        self.digest = _once_a_file(_digest_if_readable)
         self._bands = bands
         self._count_all_pages = count_all_pages
-        self._at_source = {record.source: record for record in self.lost.values()}
-        self._paged_sizes = {record.stamp[0] for record in self.lost.values() if record.pages > 1 and record.stamp}
+        self._at_source = DiskDict[Known]()
+        self._paged_sizes = DiskSet()
+        for record in map(Known.of, stored):
+            if record.state == "error":
+                self.failed.append(record)
+                continue
+            self.lost[record.id] = record
+            if suffix_of(record.source) not in _NEVER_PAGED:
+                self._at_source[record.source] = record
+            if record.pages > 1 and record.stamp:
+                self._paged_sizes.add(_size_in(record.stamp))
 
-    def with_pages(self, queries: Sequence[Query]) -> list[Query]:
+    def with_pages(self, queries: Iterator[Query]) -> DiskList[Query]:
         """A query for each page of each file."""
-        paged = []
-        counts_all = self._count_all_pages or len(queries) <= _QUICK_TO_COUNT
-        for query in queries:
+        paged = DiskList[Query]()
+        first = list(islice(queries, _QUICK_TO_COUNT + 1))
+        counts_all = self._count_all_pages or len(first) <= _QUICK_TO_COUNT
+        for query in chain(first, queries):
             count = self._pages(query.source, counts_all)
             if count == 1:
                 paged.append(query)
@@ -71,21 +86,21 @@ class Matcher:
                 paged.append(query._replace(name=str(name), page=page, pages=count))
         return paged
 
-    def match(self, queries: Sequence[Query]) -> list[Query]:
+    def match(self, queries: DiskList[Query]) -> DiskList[Query]:
         """Give the queries their records, the surest pairs first. Returns those that have none."""
         left = self._pair(queries, lambda record: record.source, lambda query: query.source, self._same_file)
         left = self._pair(left, lambda record: record.name, lambda query: query.name, self._same_file)
-        sizes = {tuple(record.stamp[:1]) for record in self.lost.values()}
+        sizes = DiskSet(_size_in(record.stamp) for record in self.lost.values())
 
         def content(query: Query) -> str | None:
-            could_match = tuple(self.stamp(query.source)[:1]) in sizes
+            could_match = _size_in(self.stamp(query.source)) in sizes
             return self.digest(query.source) if could_match else None
 
         # Among identical photos, each keeps the record with its own file name.
         left = self._pair(
             left,
-            lambda record: (record.sha256, Path(record.source).name),
-            lambda query: (content(query), Path(query.source).name),
+            lambda record: (record.sha256, _file_name(record.source)),
+            lambda query: (content(query), _file_name(query.source)),
             self._same_file,
         )
         left = self._pair(left, lambda record: record.sha256, content, self._same_file)
@@ -93,25 +108,25 @@ class Matcher:
 
     def _pair(
         self,
-        queries: Sequence[Query],
-        of_record: Callable[[Known], Hashable],
-        of_query: Callable[[Query], Hashable],
+        queries: DiskList[Query],
+        of_record: Callable[[Known], object],
+        of_query: Callable[[Query], object],
         fits: Callable[[Known, Query], bool],
-    ) -> list[Query]:
+    ) -> DiskList[Query]:
         if not self.lost or not queries:
-            return list(queries)
-        candidates = defaultdict(list)
-        # The last is tried first, so a person's work goes before a prediction.
-        for record in sorted(self.lost.values(), key=lambda record: (record.reviewed, not record.missing)):
-            candidates[of_record(record), record.page or 1].append(record)
-        left: list[Query] = []
+            return queries
+        candidates = _Candidates(self.lost.values(), of_record)
+        left = DiskList[Query]()
         for query in queries:
-            same_key = candidates.get((of_query(query), query.page or 1), [])
-            match = next((each for each in reversed(same_key) if each.id in self.lost and fits(each, query)), None)
-            if match is None:
-                left.append(query)
+            for row, record_id in candidates.under(of_query(query), query.page):
+                record = self.lost[record_id]
+                if fits(record, query):
+                    candidates.remove(row)
+                    del self.lost[record_id]
+                    self.found.append((record, query))
+                    break
             else:
-                self.found.append((self.lost.pop(match.id), query))
+                left.append(query)
         return left
 
     def _same_file(self, record: Known, query: Query) -> bool:
@@ -133,11 +148,56 @@ class Matcher:
         known = self._at_source.get(source)
         if known and known.pixels_sha256 and known.stamp == self.stamp(source):  # format 1 did not count pages
             return known.pages
-        may_be_known = self._paged_sizes and not self._paged_sizes.isdisjoint(self.stamp(source)[:1])
+        may_be_known = self._paged_sizes and _size_in(self.stamp(source)) in self._paged_sizes
         if (counts_all or may_be_known) and not _has_one_frame(Path(source)):
             with suppress(InputError):  # the job reports a file that cannot be read
                 return page_count(Path(source), self._bands)
         return 1
+
+
+class _Candidates:
+    """The ids of records, each under its page and a key."""
+
+    def __init__(self, records: Iterable[Known], key_of: Callable[[Known], object]) -> None:
+        self._db = temporary_database(self, _CANDIDATES_SCHEMA)
+        rows = ((_as_text(key_of(each), each.page), each.reviewed, not each.missing, each.id) for each in records)
+        self._db.executemany("INSERT INTO candidates VALUES (?, ?, ?, ?)", rows)
+
+    def under(self, key: object, page: int | None) -> Iterator[tuple[int, str]]:
+        """Each one's row and id. A person's work goes before a prediction."""
+        query = "SELECT rowid, id FROM candidates WHERE key = ? ORDER BY reviewed DESC, present DESC, rowid DESC"
+        return self._db.execute(query, [_as_text(key, page)])
+
+    def remove(self, row: int) -> None:
+        self._db.execute("DELETE FROM candidates WHERE rowid = ?", [row])
+
+
+def _as_text(key: object, page: int | None) -> str:
+    return ascii((key, page or 1))
+
+
+def _file_name(source: str) -> str:
+    return source.rpartition(os.sep)[2]
+
+
+def _size_in(file_stamp: list[int]) -> str:
+    """As a key. Files that cannot be read share one."""
+    return str(file_stamp[:1])
+
+
+def _once_a_file(look: Callable[[str], T]) -> Callable[[str], T]:
+    """A record must get the stamp and digest that it was matched by, even if its file changes during the scan."""
+    seen = DiskDict[T]()
+
+    def remembered(source: str) -> T:
+        try:
+            return seen[source]
+        except KeyError:
+            answer = look(source)
+            seen[source] = answer
+            return answer
+
+    return remembered
 
 
 def _has_one_frame(path: Path) -> bool:

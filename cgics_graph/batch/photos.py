@@ -8,6 +8,7 @@ from typing import NamedTuple
 from PIL import Image
 
 from cgics_graph.batch.records import ARCHIVE, JOB_FILE, JOURNAL, OURS, Result
+from cgics_graph.batch.spilling import DiskSet, sorted_by_key
 from cgics_graph.errors import InputError
 from cgics_graph.io.images import SUFFIXES, Bands, Photo, load_photo, upright_rgb
 
@@ -32,44 +33,59 @@ def absolute(place: Path) -> str:
     return str(Path(os.path.realpath(place.parent), place.name))
 
 
-def find_photos(places: Sequence[Path]) -> list[Query]:
+def find_photos(places: Sequence[Path]) -> Iterator[Query]:
     """Each named file, and the photos in each named folder and below it, once each."""
-    found: dict[str, Query] = {}
     for place in places:
         if not os.path.lexists(place):
             raise InputError(f"There is no file or folder {place}.")
-        root = absolute(place)
-        if not os.path.isdir(place):  # noqa: PTH112
-            found.setdefault(root, Query(str(place), place.name, root))
-            continue
-        typed = "" if place == Path() else str(place)
-        for name in _walk(place, set()):
-            # Joined as text: making two Paths for each of many thousands of photos takes most of a second.
-            native = name.replace("/", os.sep)
-            query = Query(os.path.join(typed, native), name, os.path.join(root, native))  # noqa: PTH118
-            found.setdefault(query.source, query)
-    return list(found.values())
+    found = (query for place in places for query in _photos_at(place))
+    if len(places) == 1:  # only places that overlap give a photo twice
+        return found
+    sources = DiskSet()
+    return (query for query in found if sources.add(query.source))
 
 
-def _walk(folder: Path, seen: set[str]) -> Iterator[str]:
-    """Skips hidden files, other file types and earlier results. Follows each linked folder once."""
-    if (real := os.path.realpath(folder)) in seen:
+def _photos_at(place: Path) -> Iterator[Query]:
+    root = absolute(place)
+    if not os.path.isdir(place):  # noqa: PTH112
+        yield Query(str(place), place.name, root)
         return
-    seen.add(real)
+    # Joined as text: making two Paths for each of many thousands of photos takes most of a second.
+    typed_start = "" if place == Path() else os.path.join(place, "")  # noqa: PTH118
+    root_start = os.path.join(root, "")  # noqa: PTH118
+    for name in _walk(place, DiskSet()):
+        native = name.replace("/", os.sep)
+        yield Query(typed_start + native, name, root_start + native)
+
+
+def _walk(folder: Path, seen: DiskSet) -> Iterator[str]:
+    """The photos' names, in order. Follows each linked folder once."""
+    if not seen.add(os.path.realpath(folder)):
+        return
+    for name, is_folder in sorted_by_key(_entries(folder)):
+        if is_folder:
+            yield from (f"{name}/{below}" for below in _walk(folder / name, seen))
+        else:
+            yield name
+
+
+def _entries(folder: Path) -> Iterator[tuple[str, bool]]:
+    """Each name, and whether it is a folder's. Skips hidden files, other file types and earlier results."""
+    passed_over = {*_CLUTTER, *OURS, ARCHIVE} if _holds_results(folder) else set(_CLUTTER)
     try:
-        entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
+        with os.scandir(folder) as entries:
+            for entry in entries:
+                if entry.name.startswith(".") or entry.name in passed_over:
+                    continue
+                is_folder = _is_folder(entry)
+                if is_folder or suffix_of(entry.name) in SUFFIXES:
+                    yield entry.name, is_folder
     except OSError as error:
         raise InputError(f"Cannot list {folder}: {error.strerror}.") from error
-    names = {entry.name for entry in entries}
-    holds_results = JOB_FILE in names and not names.isdisjoint({".lock", JOURNAL})
-    passed_over = {*_CLUTTER, *OURS, ARCHIVE} if holds_results else set(_CLUTTER)
-    for entry in entries:
-        if entry.name.startswith(".") or entry.name in passed_over:
-            continue
-        if _is_folder(entry):
-            yield from (f"{entry.name}/{name}" for name in _walk(folder / entry.name, seen))
-        elif suffix_of(entry.name) in SUFFIXES:
-            yield entry.name
+
+
+def _holds_results(folder: Path) -> bool:
+    return os.path.lexists(folder / JOB_FILE) and any(os.path.lexists(folder / name) for name in (".lock", JOURNAL))
 
 
 def _is_folder(entry: os.DirEntry[str]) -> bool:

@@ -1,6 +1,7 @@
 """What a result folder stores."""
 
 import hashlib
+import os
 from pathlib import Path
 from typing import Any, Literal
 
@@ -40,7 +41,7 @@ def short_digest(*values: object) -> str:
 def stamp(path: str | Path) -> list[int]:
     """A file's size and change times. While they stand, it need not be hashed again."""
     try:
-        status = Path(path).stat()
+        status = os.stat(path)  # noqa: PTH116 (called for every photo, and far faster than a Path)
     except OSError:
         return []
     return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
