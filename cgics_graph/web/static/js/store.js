@@ -3,6 +3,7 @@
 import { get } from "./api.js";
 
 const POLL_MS = 1000;
+const LISTING_POLL_MS = 200; // a person is waiting for the first photo
 const CLASS_COLOURS = ["#22d3ee", "#fb923c", "#a3e635", "#f472b6", "#facc15", "#a78bfa", "#34d399", "#f87171"];
 const GOLDEN_ANGLE = 137.508; // successive hues stay as far apart as they can
 
@@ -76,11 +77,12 @@ export async function refreshStatus() {
 
 /** Polling is how a job, the command line and other tabs all reach this page. */
 export function keepStatusFresh() {
+  const isListing = store.status?.listing ?? true;
   setTimeout(async () => {
     try {
       if (!document.hidden) await refreshStatus();
     } finally {
       keepStatusFresh();
     }
-  }, POLL_MS);
+  }, isListing ? LISTING_POLL_MS : POLL_MS);
 }
