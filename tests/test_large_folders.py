@@ -12,12 +12,11 @@ from cgics_graph.batch.folder import ResultFolder
 from cgics_graph.batch.following import follow
 from cgics_graph.batch.photos import find_photos
 from cgics_graph.batch.records import JOURNAL, Result, digest, stamp
-from cgics_graph.batch.spilling import BATCH
 from cgics_graph.io.files import json_line
 from tests.folders import lines
 
-FEW = 3 * BATCH  # enough to fill every buffer
-MANY = 10 * BATCH
+FEW = 600  # enough to fill every buffer
+MANY = 2000
 BYTES_A_PHOTO = 30  # less than the shortest name takes
 
 

@@ -28,11 +28,12 @@ from cgics_graph.batch.records import (
     version_of,
 )
 from cgics_graph.batch.resumable import job_lock, read_header
-from cgics_graph.batch.spilling import BATCH, DiskDict, DiskList, DiskSet, batches
+from cgics_graph.batch.spilling import DiskDict, DiskList, DiskSet, batches
 from cgics_graph.errors import InputError, OutputError
 from cgics_graph.io.files import json_line, read_model, read_versioned, writing
 
 _POLL_SECONDS = 0.005  # the lock is held for milliseconds, and a person may be waiting
+_MAX_PLANNED_LINES = 500  # of about a kilobyte each
 
 
 class ChangedError(OutputError):
@@ -203,7 +204,7 @@ class ResultFolder:
         if edit.rewrites_journal:
             if digest_of_pieces(self._tidy_lines(edit)) != file_digest(journal):
                 edit.put(JOURNAL, self._tidy_lines(edit), durable=True)
-        elif len(edit.saved) > BATCH:
+        elif len(edit.saved) > _MAX_PLANNED_LINES:
             # A plan is in memory whole, so many lines are added to a copy of the journal instead.
             earlier = pieces_of(journal) if journal.exists() else ()
             edit.put(JOURNAL, chain(earlier, edit.saved.values()), durable=True)

@@ -31,7 +31,9 @@ _VIEWS = {
 _IS_PREDICTION = "state NOT IN ('error', 'missing') AND guidance NOT NULL AND NOT reference"
 _ORDERS = {"certainty": "turn, score, name", "name": "name"}
 _TURNS = {"error": 0, "predicted": 1, "pending": 2}  # reviewed photos come after these
-_SCHEMA = """
+_CACHE_KIB = 512  # the system caches the file too, so more gains little
+_SCHEMA = f"""
+PRAGMA cache_size = -{_CACHE_KIB};
 CREATE TABLE records (
     name TEXT PRIMARY KEY, folded, id, state, turn, score, guidance, release, marks, reference, reviewed_iou, line
 );

@@ -12,7 +12,7 @@ from operator import itemgetter
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
-BATCH = 200  # items that are in memory at once
+BATCH = 50  # items that are in memory at once
 _CACHE_KIB = 128  # for each database; a scan has about ten
 
 
