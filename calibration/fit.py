@@ -14,13 +14,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from calibration.pairings import other_references, strangers
 from calibration.recording import Recorder, Samples, record, recording_graph
 from calibration.regressions import fit_for_iou, fit_logistic
-from cgics_graph.evaluation.episodes import EvalEpisode, read_episodes
+from cgics_graph.evaluation.episodes import read_episodes
 from cgics_graph.segmenters.lite.fitted import BIAS, FILE
 
 Table = dict[str, dict[str, float]]
-STRANGERS_EVERY = 4  # one reference in this many is also shown a query from another source, which lacks its target
 LIKENESS_ALONE = {"heat": 16.0, BIAS: -8.0}
 
 
@@ -39,24 +39,6 @@ def fitted(samples: Sequence[Samples], like: Table) -> Table:
     return table
 
 
-def strangers(episodes: Sequence[EvalEpisode]) -> list[EvalEpisode]:
-    """Absent episodes for the sources that have none: their references, on queries of sources with other classes."""
-    with_absent = {episode.source for episode in episodes if episode.query_mask is None}
-    plain = [episode for episode in episodes if episode.source not in with_absent]
-    made = []
-    for position, episode in list(enumerate(plain))[::STRANGERS_EVERY]:
-        sources = {other.source for other in episodes if other.category == episode.category}
-        others = [other for other in plain[position:] + plain if other.source not in sources]
-        others = [other for other in others if not _shares_a_class(other, sources, episodes)]
-        if others:
-            made.append(episode.model_copy(update={"query_image": others[0].query_image, "query_mask": None}))
-    return made
-
-
-def _shares_a_class(episode: EvalEpisode, sources: set[str], episodes: Sequence[EvalEpisode]) -> bool:
-    return any(other.source in sources and other.category == episode.category for other in episodes)
-
-
 def main(arguments: Any = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("episodes", nargs="+", type=Path)
@@ -66,7 +48,7 @@ def main(arguments: Any = None) -> None:
     options = parser.parse_args(arguments)
 
     episodes = read_episodes(options.episodes)
-    episodes += strangers(episodes)
+    episodes += other_references(episodes) + strangers(episodes)
     table: Table = json.loads(FILE.read_text("utf-8"))
     if options.fresh:
         table = {decision: {name: LIKENESS_ALONE.get(name, 0) for name in cues} for decision, cues in table.items()}

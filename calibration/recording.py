@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from rich.progress import track
 
+from calibration.pairings import markings
 from cgics_graph import Settings, build_graph
 from cgics_graph.evaluation.episodes import EvalEpisode, read_truth
 from cgics_graph.masks import iou
@@ -55,13 +56,14 @@ def recording_graph(recorder: Recorder) -> Any:
 def record(episodes: Sequence[EvalEpisode], graph: Any, recorder: Recorder) -> list[Samples]:
     samples = []
     for episode in track(episodes, "Recording"):
-        recorder.asked.clear()
-        references = [{"image": image, "mask": read_truth(mask)[0]} for image, mask in episode.shots]
         # A present target is drawn however doubtful it seems, and an absent one need not be drawn at all.
         search = {"absence": False} if episode.query_mask else {"presence_threshold": 1}
-        given = {"references": references, "query": episode.query_image}
-        mask = graph.invoke(given, context={"search": search})["mask"]
-        samples += [_labelled(episode, decision, cues, mask) for decision, cues in recorder.asked.items()]
+        first, *others = ({"image": image, "mask": read_truth(mask)[0]} for image, mask in episode.shots)
+        for marked in markings(first["mask"]):
+            recorder.asked.clear()
+            given = {"references": [first | {"mask": marked}, *others], "query": episode.query_image}
+            mask = graph.invoke(given, context={"search": search})["mask"]
+            samples += [_labelled(episode, decision, cues, mask) for decision, cues in recorder.asked.items()]
     return samples
 
 

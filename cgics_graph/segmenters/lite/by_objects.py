@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from scipy.special import expit
 from torch import Tensor
 from torch.nn import functional
 
@@ -17,16 +16,17 @@ from cgics_graph.segmenters.base import Target
 from cgics_graph.segmenters.lite import likeness
 from cgics_graph.segmenters.lite.closeups import Zoom
 from cgics_graph.segmenters.lite.concepts import FAINT, FAITHFUL, LIKELY, Concepts
-from cgics_graph.segmenters.lite.fitted import SOFTENING, Weights
+from cgics_graph.segmenters.lite.fitted import Weights
 from cgics_graph.segmenters.lite.lessons import RIDGE, Lesson, lesson_of, ruled_out
-from cgics_graph.segmenters.lite.maps import Map, resized
+from cgics_graph.segmenters.lite.maps import Map, log_share, resized
 from cgics_graph.segmenters.lite.models import Features
 from cgics_graph.segmenters.lite.perception import Perception
-from cgics_graph.segmenters.lite.proposals import SIZE, Proposal, from_heat, merged, painted, pick, snapped
+from cgics_graph.segmenters.lite.proposals import SIZE, Proposal, from_heat, merged, painted, pick, snapped, warmest
 
 FAITH = (0.2, 0.7)  # the RF at which a concept starts to count, and counts in full
 COLD = 0.3  # a detection of another class with no more heat than this in its box is not drawn
 LEAST_QM = 0.3  # detections of the concept are measured against its best one, or against this
+SECOND_SAY = 0.6  # of the second guess, beside the first
 CLOSE_UP_SAY = 0.7
 COUNTER_MARGIN = 2  # the cost in coverage of being more like a counter-example than like the target
 
@@ -55,9 +55,15 @@ class Sighting(NamedTuple):
     lessons: list[Lesson]
     says: Tensor
     heat: Map
-    """1 at the most target-like place."""
+    """1 at the most target-like place. An object is about equally warm all over."""
+    sharp: Map
+    """The same, patch by patch, which shows small things and parts better."""
     strength: float
-    """That place's response, where the references' own targets average 1."""
+    """The hottest place's response, where the references' own targets average 1."""
+
+    @property
+    def blend(self) -> Map:
+        return (self.heat + self.sharp) / 2
 
 
 class ByObjects:
@@ -71,20 +77,24 @@ class ByObjects:
         responses = self._see.smoothed(query) @ torch.stack([lesson.broad for lesson in lessons], 1)
         says = likeness.says(responses)
         response = (responses @ says).numpy()
-        return Sighting(lessons, says, resized(likeness.of_peak(response), SIZE), float(response.max()))
+        sharp = self._see.patches(query) @ (says @ torch.stack([lesson.sharp for lesson in lessons]))
+        return Sighting(lessons, says, _heat(response), _heat(sharp.numpy()), float(response.max()))
 
     def presence(self, query: Photo, target: Target, sighting: Sighting, name: StockName | None, fit: float) -> float:
         """`fit` is how well an open phrase fits the most target-like place, from -1 to 1."""
-        patches = self._see.patches(query).flatten(0, 1)
-        # Is every part of the target somewhere in the query?
-        coverage = max(float((patches @ lesson.patches.T).amax(0).mean()) for lesson in sighting.lessons)
-        look = likeness.look_of(self._see.patches(query), np.maximum(sighting.heat - likeness.WARM, 0))
+        patches = self._see.patches(query)
+        # Is every part of the target somewhere in the query, and is that where the heat is?
+        matches = [(patches.flatten(0, 1) @ lesson.patches.T).max(0) for lesson in sighting.lessons]
+        closeness, places = max(matches, key=lambda match: float(match.values.mean()))
+        agreement = float(resized(sighting.sharp, patches.shape).ravel()[places.numpy()].mean())
+        look = likeness.look_of(patches, np.maximum(sighting.sharp - likeness.WARM, 0))
         resemblance = max(float(look @ functional.normalize(one.seen.look, dim=0)) for one in sighting.lessons)
         rival = max((float((self._see.patches(photo) @ look).max()) for photo in target.counterexamples), default=0)
         return float(
             self._weights.probability(
                 "objects_presence",
-                coverage=coverage - COUNTER_MARGIN * max(0, rival - resemblance),
+                coverage=float(closeness.mean()) - COUNTER_MARGIN * max(0, rival - resemblance),
+                agreement=agreement,
                 resemblance=resemblance,
                 strength=sighting.strength,
                 detected=name.faith * name.qm if name else 0,
@@ -108,9 +118,11 @@ class ByObjects:
 
         # A first guess teaches how the target looks in this very photo. So detections spread to objects that the
         # detector missed, and likeness vetoes those that it should not have found.
-        first = self._first_guess(query, sighting, proposals, by_detector) * allowed
-        second = self._second_guess(query, Features.CELLS, sighting, first, proposals, by_detector["named"])
-        probability = (first + second * allowed) / 2
+        shared = {"warmest": warmest(sighting.blend, proposals), "named": by_detector["named"]}
+        first = self._first_guess(query, sighting, proposals, shared | by_detector) * allowed
+        even, sharp = self._learnt_again(query, Features.CELLS, sighting, first)
+        second = self._second_guess(even, sharp, sighting.heat, proposals, shared) * allowed
+        probability = SECOND_SAY * second + (1 - SECOND_SAY) * first
         picked, quality = pick(proposals, probability)
         return merged(picked), probability, quality
 
@@ -127,10 +139,10 @@ class ByObjects:
             replace(old, logits=logits[0], quality=float(quality[0]))
             for old, (logits, quality) in zip(before, draw([box_of(old.mask) for old in before]), strict=True)
         ]
-        heat, _ = self._learnt_again(photo, Zoom.CELLS, sighting, guess)
-        proposals = [new for new in again if new.mask.any()] + from_heat(heat, draw, many=False) + before
-        named = painted((old, old.named) for old in before)
-        closer = self._second_guess(photo, Zoom.CELLS, sighting, guess, proposals, named)
+        even, sharp = self._learnt_again(photo, Zoom.CELLS, sighting, guess)
+        proposals = [new for new in again if new.mask.any()] + from_heat(even, draw, many=False) + before
+        cues = {"warmest": warmest((even + sharp) / 2, proposals), "named": painted((old, old.named) for old in before)}
+        closer = self._second_guess(even, sharp, even, proposals, cues)
         allowed = 1 - ruled_out(photo, self._see.patches(photo, Zoom.CELLS), sighting.lessons)
         # What runs into the close-up's border goes on beyond it, and would come back cut.
         whole = [proposal for proposal in proposals if not zoom.cuts(proposal.mask)]
@@ -147,43 +159,35 @@ class ByObjects:
 
     def _by_detector(
         self, proposals: Sequence[Proposal], heat: Map, name: StockName | None, scenery: frozenset[int]
-    ) -> dict[str, Map]:
-        """Where the detector sees the concept, and where a class that looks like the target."""
+    ) -> dict[str, Any]:
+        """Where the detector sees the concept, where a class that looks like the target, and how far to expect it."""
         detected = [(proposal, float(heat[proposal.mask].mean())) for proposal in proposals if proposal.sure]
         class_heat: dict[int, float] = {}
         for proposal, warmth in detected:
             class_heat[proposal.kind] = max(class_heat.get(proposal.kind, 0), proposal.sure * warmth)
         stand_ins = [proposal for proposal, _ in detected if proposal.kind not in scenery]
         trust = name.faith / max(name.qm, LEAST_QM) if name else 0
-        doubt = 1 - name.faith * name.qm if name else 1
+        detected_at_all = name.faith * name.qm if name else 0
         return {
             "named": trust * painted((one, one.named) for one, _ in detected),
-            "alike": doubt * painted((one, one.sure * class_heat[one.kind]) for one in stand_ins),
+            "alike": (1 - detected_at_all) * painted((one, one.sure * class_heat[one.kind]) for one in stand_ins),
+            "detected": detected_at_all,
         }
 
-    def _first_guess(
-        self, query: Photo, sighting: Sighting, proposals: Sequence[Proposal], by_detector: dict[str, Map]
-    ) -> Map:
-        patches, lessons = self._see.patches(query), sighting.lessons
-        sharp = patches @ (sighting.says @ torch.stack([lesson.sharp for lesson in lessons]))
-        typical = patches @ likeness.pooled([lesson.seen for lesson in lessons], sighting.says).look
-        nearest = (patches @ torch.cat([lesson.patches for lesson in lessons]).T).amax(-1)
-        log_odds = self._weights.log_odds(
-            "objects_first",
-            snapped=snapped(sighting.heat, proposals),
-            heat=resized(likeness.of_peak(sharp.numpy()), SIZE),
-            typical=snapped(resized(likeness.of_peak(typical.numpy()), SIZE), proposals),
-            nearest=resized(nearest.numpy(), SIZE),
-            **by_detector,
-        )
-        return expit(SOFTENING * log_odds).astype(np.float32)
+    def _first_guess(self, query: Photo, sighting: Sighting, proposals: Sequence[Proposal], cues: dict[str, Any]) -> Map:
+        own = torch.cat([lesson.patches for lesson in sighting.lessons])
+        nearest = resized((self._see.patches(query) @ own.T).amax(-1).numpy(), SIZE)
+        even = snapped(sighting.heat, proposals)
+        return self._weights.chances("objects_first", heat=sighting.sharp, snapped=even, nearest=nearest, **cues)
 
     def _second_guess(
-        self, photo: Photo, cells: int, sighting: Sighting, guess: Map, proposals: Sequence[Proposal], named: Map
+        self, even: Map, sharp: Map, earlier: Map, proposals: Sequence[Proposal], cues: dict[str, Any]
     ) -> Map:
-        even, sharp = self._learnt_again(photo, cells, sighting, guess)
-        log_odds = self._weights.log_odds("objects_second", snapped=snapped(even, proposals), heat=sharp, named=named)
-        return expit(SOFTENING * log_odds).astype(np.float32)
+        """A small target's heat spills further beyond it than a large one's, hence the `earlier` heat's extent."""
+        extent = log_share(earlier > likeness.WARM)
+        return self._weights.chances(
+            "objects_second", heat=sharp, snapped=snapped(even, proposals), extent=extent, **cues
+        )
 
     def _learnt_again(self, photo: Photo, cells: int, sighting: Sighting, guess: Map) -> tuple[Map, Map]:
         """The heat when the guess is one more reference: of the smoothed patches, and of the plain ones."""
@@ -192,4 +196,8 @@ class ByObjects:
         guessed = likeness.evidence(patches, guess, 1 - guess, balance=0).times((cells / Features.CELLS) ** 2)
         direction = likeness.solve(likeness.total([taught, guessed]), RIDGE)
         even, sharp = ((view @ direction).numpy() for view in (self._see.smoothed(photo, cells), patches))
-        return resized(likeness.of_peak(even), SIZE), resized(likeness.of_peak(sharp), SIZE)
+        return _heat(even), _heat(sharp)
+
+
+def _heat(response: Map) -> Map:
+    return resized(likeness.of_peak(response), SIZE)

@@ -14,16 +14,21 @@ from cgics_graph.segmenters.base import Target
 from cgics_graph.segmenters.lite import colour, likeness, marks
 from cgics_graph.segmenters.lite.fitted import SOFTENING, Weights
 from cgics_graph.segmenters.lite.likeness import Evidence
-from cgics_graph.segmenters.lite.maps import Map, blurred, log_share, mean_over, resized, smoothly_enlarged
+from cgics_graph.segmenters.lite.maps import Map, blurred, grid_of, log_share, mean_over, resized, smoothly_enlarged
+from cgics_graph.segmenters.lite.models import Features
 from cgics_graph.segmenters.lite.perception import Perception
 from cgics_graph.segmenters.shapes import marked_objects
 
 SIDE = 576  # of the maps on which the target is learnt
+VERY_THIN = 1.3 / Features.CELLS  # of the photo's side; such objects are worth the finest grid
 PEAK = 0.998  # the quantile that stands for the peak, so that one odd patch does not set the scale
 HOT = (1 / 3, 2 / 3)  # heat between these fades in as an example of the target's colour
 COLD = (1 / 6, 1 / 2)  # and between these fades out as an example of the background's
-RING_BLUR = 2  # in patches
+RING_CELLS = 72
+RING_BLUR = 2  # in those cells
 RING_FLOOR = 1e-3
+BALANCE = 0.2  # less than for whole objects, since boosting a thin target makes its heat spill
+OWN_SAY = 0.5  # of the query's first guess, beside the references
 FAINT = 0.1  # a probability under this teaches nothing
 
 
@@ -33,6 +38,8 @@ class Lesson(NamedTuple):
     seen: Evidence
     direction: Tensor
     colours: colour.Classifier
+    completed: bool
+    """Whether it was learnt from guessed look-alikes, whose outlines are looser than marked ones."""
 
 
 class Sighting(NamedTuple):
@@ -50,9 +57,11 @@ class ByPixels:
         self._see = see
         self._weights = weights
 
-    def sight(self, query: Photo, target: Target) -> Sighting:
-        patches = self._see.fine_patches(query)
-        lessons = [self._lesson(example, target) for example in target.examples]
+    def sight(self, query: Photo, target: Target, thickness: float) -> Sighting:
+        """`thickness` is that of the marked objects, as a share of their photos' sides."""
+        cells = Features.CLOSEST_CELLS if thickness < VERY_THIN else Features.CLOSE_CELLS
+        patches = self._see.fine_patches(query, cells)
+        lessons = [self._lesson(example, target, cells) for example in target.examples]
         responses = patches @ torch.stack([lesson.direction for lesson in lessons], 1)
         says = likeness.says(responses)
         return Sighting(patches, lessons, says, (responses @ says).numpy())
@@ -70,8 +79,10 @@ class ByPixels:
         heat = smoothly_enlarged(likeness.of_peak(sighting.response, PEAK), colours.shape)
         hot = np.interp(heat, HOT, (0, 1)).astype(np.float32) ** 2
         known_colour = _known_colour(colours, sighting, heat, hot)
+        completed = float(sighting.says @ torch.tensor([float(lesson.completed) for lesson in sighting.lessons]))
         first = self._weights.log_odds(
             "pixels_first",
+            completed=completed,
             heat=heat,
             known_colour=known_colour,
             own_colour=colour.vote(colour.learn(colours, hot, 1 - hot).log_odds(colours)),
@@ -83,21 +94,24 @@ class ByPixels:
         curved = colour.with_squares(colours)
         return self._weights.log_odds(
             "pixels_second",
+            completed=completed,
             heat=smoothly_enlarged(_learnt_again(sighting, guess), colours.shape),
             known_colour=known_colour,
             own_colour=colour.vote(colour.learn(curved, guess, 1 - guess).log_odds(curved)),
         )
 
-    def _lesson(self, example: Example, target: Target) -> Lesson:
+    def _lesson(self, example: Example, target: Target, cells: int) -> Lesson:
         def study() -> Lesson:
-            patches, colours = self._see.fine_patches(example.photo), self._see.colours(example.photo, SIDE)
+            patches = self._see.fine_patches(example.photo, cells)
+            colours = self._see.colours(example.photo, SIDE)
             said = marks.read(example, len(marked_objects(example)), patches, colours)
-            seen = [likeness.evidence(patches, said.target, said.background)]
-            seen += [likeness.counter(self._see.fine_patches(photo)) for photo in target.counterexamples]
+            seen = [likeness.evidence(patches, said.target, said.background, BALANCE)]
+            seen += [likeness.counter(self._see.fine_patches(photo, cells)) for photo in target.counterexamples]
             whole = likeness.total(seen)
-            return Lesson(whole, likeness.solve(whole), colour.learn(colours, said.target, said.background))
+            colour_rule = colour.learn(colours, said.target, said.background)
+            return Lesson(whole, likeness.solve(whole), colour_rule, said.completed)
 
-        key = ("pixel lesson", example.key, *(photo.key for photo in target.counterexamples))
+        key = ("pixel lesson", example.key, cells, *(photo.key for photo in target.counterexamples))
         return self._see.cache.get_or_make(key, study)
 
 
@@ -108,13 +122,14 @@ def _known_colour(colours: Tensor, sighting: Sighting, heat: Map, hot: Map) -> M
     """
     weights = sighting.says @ torch.stack([lesson.colours.weights for lesson in sighting.lessons])
     log_odds = colour.Classifier(weights, 0).log_odds(colours)
-    around = resized(blurred(resized(hot, sighting.patches.shape), RING_BLUR), heat.shape)
+    around = resized(blurred(resized(hot, grid_of(hot.shape, RING_CELLS)), RING_BLUR), heat.shape)
     ring = around * np.interp(heat, COLD, (1, 0)) + RING_FLOOR * (1 - hot)
     return colour.vote(log_odds - (mean_over(log_odds, hot) + mean_over(log_odds, ring)) / 2)
 
 
 def _learnt_again(sighting: Sighting, guess: Map) -> Map:
     taught = likeness.pooled([lesson.seen for lesson in sighting.lessons], sighting.says)
-    seen = likeness.total([taught, likeness.evidence(sighting.patches, guess, 1 - guess)])
+    guessed = likeness.evidence(sighting.patches, guess, 1 - guess, BALANCE)
+    seen = likeness.total([taught, guessed.times(OWN_SAY)])
     response = (sighting.patches @ likeness.solve(seen, 2 * likeness.RIDGE)).numpy()
     return response / max(mean_over(response, resized(guess, response.shape)), likeness.TINY)

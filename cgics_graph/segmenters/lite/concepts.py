@@ -76,12 +76,17 @@ class Concepts:
 
     def on_reference(self, example: Example, phrase: str) -> Logits:
         """SigLIP can name a region but not draw one, so for its phrases the marked region is taken or left."""
-        if self.is_stock(phrase):
-            return NOTHING if self._is_contradicted(example, phrase) else self.mask(example.photo, phrase)
-        # Where the detector knows the target, its names serve better: they also find the target in a query.
-        if self.stock_class(example).rf >= FAITHFUL:
-            return NOTHING
-        return example.mask if self.log_odds(self._marked(example), phrase) > 0 else NOTHING
+        if self._is_vouched_for(example, phrase):
+            return example.mask
+        if self.is_stock(phrase) and not self._is_contradicted(example, phrase):
+            return self.mask(example.photo, phrase)
+        return NOTHING
+
+    def means_class(self, example: Example, phrase: str) -> bool:
+        """Whether the phrase's detections are the target. Those of "windshield" are whole cars."""
+        if not self.is_stock(phrase):
+            return False
+        return not self._is_vouched_for(example, phrase) or self._class_odds(example, phrase) > CONTRADICTED
 
     def vocabulary(self, example: Example) -> list[str]:
         stock = self.stock_class(example)
@@ -155,8 +160,16 @@ class Concepts:
             return False
         look = self._marked(example)
         has_sure_name = softmax(self._see.matcher.sharpness * (self._lexicon[1] @ look)).max() > 0.5
+        return bool(has_sure_name and logit(sure) + self._class_odds(example, phrase) < CONTRADICTED)
+
+    def _is_vouched_for(self, example: Example, phrase: str) -> bool:
+        """Whether SigLIP takes the phrase for the name of a target that the detector misses, or draws badly."""
+        return self.stock_class(example).rf < FAITHFUL and bool(self.log_odds(self._marked(example), phrase) > 0)
+
+    def _class_odds(self, example: Example, phrase: str) -> float:
+        """The log odds that the target is the detector's class which the phrase means."""
         kind = self._see.detector.classes[self._see.class_of(phrase)]
-        return bool(has_sure_name and logit(sure) + self.log_odds(look, kind) < CONTRADICTED)
+        return float(self.log_odds(self._marked(example), kind))
 
     def _marked(self, example: Example) -> np.ndarray:
         return self._see.cache.get_or_make(("look", example.key), lambda: self.look_at(example.photo, example.mask))

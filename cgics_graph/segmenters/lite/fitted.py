@@ -6,12 +6,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 from scipy.special import expit
 
 FILE = Path(__file__).with_name("fitted.json")
 BIAS = "bias"
 # Weights for pixels are fitted for the best IoU, which makes their log odds about twice too sure of themselves.
 SOFTENING = 0.5
+# The best IoU also takes in pixels of less than an even chance. `proposals.pick` allows for that itself.
+GENEROSITY = 0.5
 
 
 @dataclass
@@ -30,3 +33,7 @@ class Weights:
 
     def probability(self, decision: str, **cues: Any) -> Any:
         return expit(self.log_odds(decision, **cues))
+
+    def chances(self, decision: str, **cues: Any) -> np.ndarray:
+        """Each pixel's probability, from weights that were fitted for the best IoU."""
+        return expit(SOFTENING * self.log_odds(decision, **cues) - GENEROSITY).astype(np.float32)

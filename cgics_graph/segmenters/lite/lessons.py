@@ -15,7 +15,7 @@ from cgics_graph.masks import filled_boxes
 from cgics_graph.segmenters.lite import colour, likeness, marks
 from cgics_graph.segmenters.lite.closeups import reference_views
 from cgics_graph.segmenters.lite.likeness import Evidence
-from cgics_graph.segmenters.lite.maps import Map, resized
+from cgics_graph.segmenters.lite.maps import Map, grown, resized
 from cgics_graph.segmenters.lite.models import Features
 from cgics_graph.segmenters.lite.perception import Perception
 from cgics_graph.segmenters.lite.proposals import SIZE
@@ -28,6 +28,7 @@ ALL_BACKGROUND = 0.99  # the share from which a patch has nothing of the target 
 SEVERAL = 3  # a reference with this many objects suggests queries with many
 TWIN = 0.8  # a background patch is the target's twin if it is this nearly as like the target as the target's own are
 LEAST_TWINS = 4
+HALO = 5  # in a square of this many patches around the target's own, DINOv2 still sees some of it
 OTHER_COLOUR = 3.0  # a distance in colour, in `colour.LAB_UNITS`, that no change of light explains
 
 
@@ -66,7 +67,8 @@ def _study(example: Example, counterexamples: Sequence[Photo], see: Perception) 
 
     shares = resized(example.mask, patches.shape)
     inside = torch.from_numpy(shares > shares.max() / 2)
-    outside = torch.from_numpy(resized(said.background, patches.shape) > ALL_BACKGROUND)
+    is_background = resized(said.background, patches.shape) > ALL_BACKGROUND
+    outside = torch.from_numpy(is_background & ~grown(shares > 0, HALO))
     colours = torch.from_numpy(colour.lab(example.photo.pixels, patches.shape))
     step = math.ceil(int(inside.sum()) / MOST_PATCHES)
     own, own_colours = patches[inside][::step], colours[inside][::step]

@@ -13,13 +13,13 @@ from cgics_graph.segmenters.lite.maps import Map, grown, mean_over, resized
 MANY = 12  # someone who marked more objects than this has shown what the rest of the photo is
 # A stiff regression cannot learn the marked objects by heart, so it responds to the rest of their kind too.
 STIFF = 2e-2
-ALIKE = 0.5  # the response of a look-alike, where the marked objects average 1
+ALIKE = 0.6  # the response of a look-alike, where the marked objects average 1
 DOUBTFUL = 0.25  # above this, a place is no longer trusted to be background
 TOUCHED = 1 / 20  # a patch holds a marked object if it has this share of what the fullest patch has
-COLOUR_SAY = 0.25
+COLOUR_SAY = 0.5
 FAR_BACKGROUND = 0.02  # the colour classifier's trust in unmarked pixels that are not next to a marked object
 LOOK_ALIKE_WEIGHT = 0.3
-DOUBTFUL_WEIGHT = 0.03
+DOUBTFUL_WEIGHT = 0.2
 # The marks are taken as incomplete if places that respond this strongly cover this share of the marks' own area.
 SURELY_ALIKE = 0.7
 INCOMPLETE = 0.4
@@ -71,4 +71,5 @@ def _response(marks: Marks, yardstick: Map, certain: np.ndarray, patches: Tensor
     background = marks.background * np.where(certain, 1, FAR_BACKGROUND)
     log_odds = colour.learn(colours, marks.target, background, STIFF).log_odds(colours)
     off_colour = colour.vote(log_odds) - np.tanh(mean_over(log_odds, yardstick) / colour.SURE)
-    return heat / max(mean_over(heat, yardstick), likeness.TINY) + COLOUR_SAY * off_colour
+    # The wrong colour counts against a place, but the right one does not make another kind of thing alike.
+    return heat / max(mean_over(heat, yardstick), likeness.TINY) + COLOUR_SAY * np.minimum(off_colour, 0)

@@ -85,6 +85,7 @@ class Features(_ImageModel):
     CELL = 14
     CELLS = 37
     CLOSE_CELLS = 72
+    CLOSEST_CELLS = 100
     WINDOW = 28
     WINDOW_OVERLAP = 4
 
@@ -100,9 +101,9 @@ class Features(_ImageModel):
         """Rows x columns of unit vectors, on the CPU."""
         return functional.normalize(self._tokens(pixels, grid_of(pixels.shape, cells)), dim=-1)
 
-    def close_up(self, pixels: Pixels) -> Tensor:
+    def close_up(self, pixels: Pixels, cells: int) -> Tensor:
         """The same on a finer grid. Attention's cost is quadratic, so it is taken in overlapping windows."""
-        fine = grid_of(pixels.shape, self.CLOSE_CELLS)
+        fine = grid_of(pixels.shape, cells)
         image = np.asarray(Image.fromarray(pixels).resize(_in_pixels(fine, self.CELL)[::-1], Image.Resampling.BICUBIC))
         blend = torch.zeros(*fine, self._model.config.hidden_size)
         for tile in grid(fine, self.WINDOW, self.WINDOW_OVERLAP):

@@ -71,9 +71,9 @@ class Perception:
         key = ("smoothed", photo.key, cells)
         return self.cache.get_or_make(key, lambda: likeness.smoothed(self.patches(photo, cells)))
 
-    def fine_patches(self, photo: Photo) -> Tensor:
+    def fine_patches(self, photo: Photo, cells: int) -> Tensor:
         """Patches from close up, each joined to the whole photo's patch at its place, which knows the context."""
-        close = self.cache.get_or_make(("fine", photo.key), lambda: self.features.close_up(photo.pixels))
+        close = self.cache.get_or_make(("fine", photo.key, cells), lambda: self.features.close_up(photo.pixels, cells))
         whole = self.patches(photo).permute(2, 0, 1)[None]
         context = functional.interpolate(whole, close.shape[:2], mode="bilinear")[0].permute(1, 2, 0)
         return torch.cat([close, context], -1) / 2**0.5

@@ -96,6 +96,19 @@ def snapped(heat: Map, proposals: Sequence[Proposal]) -> Map:
     return np.where(votes > 0, total / np.maximum(votes, LEAST_VOTE), UNCOVERED * heat)
 
 
+def warmest(heat: Map, proposals: Sequence[Proposal]) -> Map:
+    """At each pixel, the mean heat of the warmest clean mask that covers it.
+
+    A part is so judged by its own mask, where `snapped` would dilute it with that of the whole.
+    """
+    return painted((proposal, proposal.quality * float(heat[proposal.mask].mean())) for proposal in proposals)
+
+
+def expected_iou(hits: Any, area: Any, target_area: Any) -> Any:
+    """Of a mask of `area`, when `hits` of its pixels and `target_area` in all are expected to be the target."""
+    return hits / (target_area + area - hits + 1e-9)
+
+
 def pick(proposals: Sequence[Proposal], probability: Map) -> tuple[list[Proposal], float]:
     """Add proposals, or cut them out, while that raises the IoU to be expected under `probability`.
 
@@ -110,9 +123,6 @@ def pick(proposals: Sequence[Proposal], probability: Map) -> tuple[list[Proposal
     def within_each(values: np.ndarray) -> np.ndarray:
         return np.einsum("pi,i", masks, values)  # unlike `@`, this starts no threads beside PyTorch's
 
-    def expected_iou(hits: np.ndarray, areas: np.ndarray) -> np.ndarray:
-        return hits / (worth.sum() + areas - hits + 1e-9)
-
     taken = np.zeros_like(worth)
     picked: list[Proposal] = []
     best = 0.0
@@ -120,9 +130,9 @@ def pick(proposals: Sequence[Proposal], probability: Map) -> tuple[list[Proposal
     while True:
         area = taken.sum()
         hits_if_added = hit + within_each(worth * (1 - taken)) * np.where(is_drawn, 1, ROUGH)
-        if_added = expected_iou(hits_if_added, area + within_each(1 - taken))
+        if_added = expected_iou(hits_if_added, area + within_each(1 - taken), worth.sum())
         hits_if_cut = hit - within_each(worth * taken)
-        if_cut = np.where(is_drawn, expected_iou(hits_if_cut, area - within_each(taken)), 0)
+        if_cut = np.where(is_drawn, expected_iou(hits_if_cut, area - within_each(taken), worth.sum()), 0)
         if max(if_added.max(), if_cut.max()) <= best + LEAST_GAIN:
             return [proposal for proposal in picked if proposal.mask.any()], best
 

@@ -15,25 +15,29 @@ from cgics_graph.models import int8
 from cgics_graph.models.compute import dtype_name, exclusive, pick_device, pick_dtype
 from cgics_graph.models.info import ModelInfo
 from cgics_graph.segmenters.base import Answer, Prompt, Reach, Segmenter, Target
-from cgics_graph.segmenters.lite import by_pixels, edges, likeness, objects
-from cgics_graph.segmenters.lite.by_objects import FAITH, ByObjects, StockName
+from cgics_graph.segmenters.lite import by_pixels, edges, likeness, marks, objects
+from cgics_graph.segmenters.lite.by_objects import FAITH, ByObjects, Sighting, StockName
 from cgics_graph.segmenters.lite.concepts import Concepts
 from cgics_graph.segmenters.lite.fitted import SOFTENING, Weights
 from cgics_graph.segmenters.lite.lessons import lesson_of
 from cgics_graph.segmenters.lite.maps import Map, resized
 from cgics_graph.segmenters.lite.models import Features
 from cgics_graph.segmenters.lite.perception import Perception
-from cgics_graph.segmenters.shapes import marked_thickness
+from cgics_graph.segmenters.lite.proposals import SIDE, expected_iou
+from cgics_graph.segmenters.shapes import marked_objects, marked_thickness, thickness_of
 from cgics_graph.settings import SearchSettings, SegmenterSettings
 
-RECIPE = 3
+RECIPE = 4
 CACHE_MB = 256
 THIN = 3.5 / Features.CELLS  # objects under this share of the photo's side may be decided pixel by pixel
 WINDING = 0.6  # a shape that fills less of its convex hull than this is a crack or a road, not a blob
+SCATTERED = 6  # so many thin warm pieces in a query are a crowd, whatever the references show
 SURE = 0.95  # a detection this sure of a faithful concept stands, even if it is too small for likeness to see
 SPECK = (4 / Features.CELLS) ** 2
 DECISIVE = 3.0  # SigLIP's log odds at which a name's fit is about three quarters of its utmost
 STILL_FITS = -1.5  # an open phrase is reported if its log odds on what was found are above this
+Drawing = tuple[list[tuple[float, Region]], float]
+"""Objects with their scores, and how good their mask is likely to be."""
 
 
 class LiteSegmenter(Segmenter):
@@ -98,47 +102,53 @@ class LiteSegmenter(Segmenter):
         name: StockName | None = None
         phrase: str | None = None  # a concept that is none of the detector's classes
         if concept and concept.rf > FAITH[0]:
-            if self._concepts.is_stock(concept.phrase):
+            if all(self._concepts.means_class(example, concept.phrase) for example in target.examples):
                 name = StockName(concept.phrase, concept.rf, concept.qm or 0)
             else:
                 phrase = concept.phrase
 
-        if not (name and name.is_faithful) and self._suits_pixels(query, target):
+        if self._suits_pixels(query, target, name):
             return self._pixel_by_pixel(query, target, phrase, settings)
         answer = self._object_by_object(query, target, name, phrase, settings)
         if concept and name and is_absent(answer.presence, settings) and self._is_sure_speck(query, name):
             return self._named_alone(query, concept)
         return answer
 
-    def _suits_pixels(self, query: Photo, target: Target) -> bool:
+    def _suits_pixels(self, query: Photo, target: Target, name: StockName | None) -> bool:
         """SAM draws a few small things well from close up, but not a crowd of them, nor a thin, winding one."""
-        if np.median([self._thickness(example) for example in target.examples]) >= THIN:
+        if self._thickness(target) >= THIN:
             return False
+        if name:
+            # The detector draws small things loosely, so a low RF alone does not show that the name is wrong.
+            is_throng = any(len(marked_objects(example)) > marks.MANY for example in target.examples)
+            return is_throng and not name.is_faithful
         is_crowd = any(lesson_of(example, target.counterexamples, self._see).many for example in target.examples)
         return is_crowd or self._marked(query, target).solidity < WINDING
 
     def _pixel_by_pixel(self, query: Photo, target: Target, phrase: str | None, settings: SearchSettings) -> Answer:
-        sighting = self._by_pixels.sight(query, target)
-        name_odds = self._name_odds(query, likeness.of_peak(sighting.response), phrase)
+        sighting = self._by_pixels.sight(query, target, self._thickness(target))
         presence = self._by_pixels.presence(sighting)
-        used_concept = name_odds is not None and name_odds > STILL_FITS
         if is_absent(presence, settings):
             return Answer(presence, used_concept=False)
+        name_odds = self._name_odds(query, likeness.of_peak(sighting.response), phrase)
+        instances, quality = self._drawn_by_pixels(query, target, sighting)
+        return Answer(presence, instances, quality=quality, used_concept=name_odds is not None and name_odds > STILL_FITS)
 
+    def _drawn_by_pixels(self, query: Photo, target: Target, sighting: by_pixels.Sighting) -> Drawing:
         log_odds = self._by_pixels.log_odds(query, sighting)
         mask = edges.on_edges(query.pixels, SOFTENING * log_odds, by_pixels.SIDE)
         found = objects.from_pixels(Region.of(mask), self._marked(query, target))
         probability = expit(SOFTENING * log_odds)
-        hits = float(probability[log_odds > 0].sum())
-        expected_iou = hits / (probability[probability > by_pixels.FAINT].sum() + (log_odds > 0).sum() - hits + 1e-9)
-        quality = self._weights.probability("pixels_quality", expected_iou=expected_iou)
-        return Answer(presence, _scored(found, probability, query), quality=float(quality), used_concept=used_concept)
+        taken = probability[log_odds > 0]
+        expected = expected_iou(taken.sum(), len(taken), probability[probability > by_pixels.FAINT].sum())
+        quality = self._weights.probability("pixels_quality", expected_iou=expected)
+        return _scored(found, probability, query), float(quality)
 
     def _object_by_object(
         self, query: Photo, target: Target, name: StockName | None, phrase: str | None, settings: SearchSettings
     ) -> Answer:
         sighting = self._by_objects.sight(query, target)
-        name_odds = self._name_odds(query, sighting.heat, phrase)
+        name_odds = self._name_odds(query, sighting.sharp, phrase)
         fit = 0 if name_odds is None else float(np.tanh((name_odds - STILL_FITS) / DECISIVE))
         presence = self._by_objects.presence(query, target, sighting, name, fit)
         is_faithful = name is not None and name.is_faithful
@@ -146,17 +156,26 @@ class LiteSegmenter(Segmenter):
         if is_absent(presence, settings):
             return Answer(presence, used_concept=bool(is_faithful or phrase))  # SAM need not see this photo
 
-        # With an open phrase the target is none of the detector's classes, so its detections could not help.
-        scenery = None
-        if settings.use_concepts and phrase is None:
-            scenery = frozenset().union(*map(self._concepts.scenery, target.examples))
-        picked, probability, expected_iou = self._by_objects.draw(query, sighting, name, scenery)
+        if name is None and _is_scattered(sighting.sharp):
+            closer = self._by_pixels.sight(query, target, self._thickness(target))
+            instances, quality = self._drawn_by_pixels(query, target, closer)
+        else:
+            # With an open phrase the target is none of the detector's classes, so its detections could not help.
+            detect = settings.use_concepts and phrase is None
+            instances, quality = self._drawn_by_objects(query, target, sighting, name, detect)
+        return Answer(presence, instances, quality=quality, used_concept=used_concept)
+
+    def _drawn_by_objects(
+        self, query: Photo, target: Target, sighting: Sighting, name: StockName | None, detect: bool
+    ) -> Drawing:
+        scenery = frozenset().union(*map(self._concepts.scenery, target.examples)) if detect else None
+        picked, probability, expected = self._by_objects.draw(query, sighting, name, scenery)
         picked = self._by_objects.redrawn(query, sighting, picked, probability)
         drawn = edges.shared_out(query.pixels, [proposal.logits for proposal in picked])
         drawings = [(region, bool(name) and one.named > 0) for region, one in zip(drawn, picked, strict=True)]
         found = objects.from_drawings([pair for pair in drawings if not pair[0].empty], self._marked(query, target))
-        quality = self._weights.probability("objects_quality", expected_iou=expected_iou)
-        return Answer(presence, _scored(found, probability, query), quality=float(quality), used_concept=used_concept)
+        quality = self._weights.probability("objects_quality", expected_iou=expected)
+        return _scored(found, probability, query), float(quality)
 
     def _name_odds(self, query: Photo, heat: Map, phrase: str | None) -> float | None:
         """The log odds that the query's most target-like place is an open phrase."""
@@ -172,14 +191,22 @@ class LiteSegmenter(Segmenter):
         x0, y0, x1, y1 = self._see.detections(query).boxes[self._concepts.named(query, name.phrase).argmax()]
         return bool(name.faith * name.qm > SURE and (x1 - x0) * (y1 - y0) < SPECK)
 
-    def _thickness(self, example: Example) -> float:
-        return self.cache.get_or_make(("thickness", example.key), lambda: marked_thickness(example))
+    def _thickness(self, target: Target) -> float:
+        def measure(example: Example) -> float:
+            return self.cache.get_or_make(("thickness", example.key), lambda: marked_thickness(example))
+
+        return float(np.median([measure(example) for example in target.examples]))
 
     def _marked(self, query: Photo, target: Target) -> objects.Marked:
         def measure(example: Example) -> objects.Marked:
             return self.cache.get_or_make(("shapes", example.key), lambda: objects.measure(example))
 
         return objects.together([measure(example) for example in target.examples], query.pixels.shape)
+
+
+def _is_scattered(heat: Map) -> bool:
+    is_many = len(likeness.warm_pieces(heat, SCATTERED)) == SCATTERED
+    return is_many and thickness_of(heat > likeness.WARM) < THIN * SIDE
 
 
 def _scored(found: Sequence[Region], probability: Map, query: Photo) -> list[tuple[float, Region]]:
