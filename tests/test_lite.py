@@ -202,7 +202,7 @@ def test_the_stored_vectors_are_those_of_the_listed_names():
     assert np.load(VECTORS)["names"].tolist()[:-80] == listed
 
 
-@pytest.mark.skipif(not int8.suits(torch.device("cpu"), "auto"), reason="int8 is for x86 CPUs")
+@pytest.mark.skipif(torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"), reason="int8 is for x86 CPUs")
 @torch.no_grad()
 def test_int8_stays_near_float32_even_beside_a_huge_token():
     torch.manual_seed(0)

@@ -31,7 +31,7 @@ from cgics_graph.topology import build_graph
 MAX_CANDIDATES = 4
 MAX_CHECKS = 6
 MAX_LEARNT = 8
-MIN_GAIN = 0.005  # in mean IoU; less than this is not worth running the folder again
+MIN_GAIN = 0.002  # in mean IoU; less than this is not worth running the folder again
 MAX_LOSS = 0.05  # in IoU, on any one photo: a reference that helps on average can still wreck some
 # An accepted photo's labels are an earlier prediction, so any change at all lowers its IoU. Above this, it has not.
 AS_GOOD_AS_ACCEPTED = 0.9

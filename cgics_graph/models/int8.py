@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from cgics_graph.models.compute import pick_dtype
+
 # Without VNNI, a CPU sums two products in 16 bits. Weights of 7 bits keep that sum from saturating.
 WEIGHT_LIMIT = 63
 INPUT_LIMIT = 127
@@ -16,9 +18,12 @@ _AS_FLOAT32: tuple[object, ...] = (1.0, 0, torch.float32, "none", [], "")
 
 
 def suits(device: torch.device, dtype_setting: str) -> bool:
-    """Whether to use int8: only where it is fast, and the user has not asked for a precision."""
+    """Whether to use int8: only where it is the fastest, and the user has not asked for a precision.
+
+    A CPU that has bfloat16 is faster in that, since it need not convert each product's input and output.
+    """
     fast = device.type == "cpu" and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
-    return fast and dtype_setting == "auto"
+    return fast and dtype_setting == "auto" and pick_dtype("auto", device) == torch.float32
 
 
 class Int8Linear(nn.Module):

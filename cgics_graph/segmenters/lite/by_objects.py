@@ -174,7 +174,9 @@ class ByObjects:
             "detected": detected_at_all,
         }
 
-    def _first_guess(self, query: Photo, sighting: Sighting, proposals: Sequence[Proposal], cues: dict[str, Any]) -> Map:
+    def _first_guess(
+        self, query: Photo, sighting: Sighting, proposals: Sequence[Proposal], cues: dict[str, Any]
+    ) -> Map:
         own = torch.cat([lesson.patches for lesson in sighting.lessons])
         nearest = resized((self._see.patches(query) @ own.T).amax(-1).numpy(), SIZE)
         even = snapped(sighting.heat, proposals)

@@ -1,5 +1,6 @@
 """The joint prompt for small, thin or shapeless targets, which SAM draws badly: likeness and colour decide."""
 
+from collections.abc import Hashable
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from torch.nn import functional
 from cgics_graph.io.images import Photo
 from cgics_graph.io.references import Example
 from cgics_graph.segmenters.base import Target
-from cgics_graph.segmenters.lite import colour, likeness, marks
+from cgics_graph.segmenters.lite import colour, likeness, marks, network
 from cgics_graph.segmenters.lite.fitted import SOFTENING, Weights
 from cgics_graph.segmenters.lite.likeness import Evidence
 from cgics_graph.segmenters.lite.maps import Map, blurred, grid_of, log_share, mean_over, resized, smoothly_enlarged
@@ -28,18 +29,24 @@ RING_CELLS = 72
 RING_BLUR = 2  # in those cells
 RING_FLOOR = 1e-3
 BALANCE = 0.2  # less than for whole objects, since boosting a thin target makes its heat spill
-OWN_SAY = 0.5  # of the query's first guess, beside the references
+OWN_SAY = 0.5  # of the query's first guess, beside one reference
+# With many fully marked references, the network has this share of the say. With n of them, it has 1 - 1/n of that.
+NETWORK_SAY = 0.4
+NETWORK_STEEPNESS = 4  # makes its log odds as steep as those of the weights fitted for the best IoU
+NETWORK_GENEROSITY = 1  # the best IoU takes in pixels of less than an even chance
 FAINT = 0.1  # a probability under this teaches nothing
 
 
 class Lesson(NamedTuple):
     """What one reference teaches."""
 
+    key: Hashable
     seen: Evidence
     direction: Tensor
     colours: colour.Classifier
     completed: bool
     """Whether it was learnt from guessed look-alikes, whose outlines are looser than marked ones."""
+    samples: network.Samples
 
 
 class Sighting(NamedTuple):
@@ -48,6 +55,8 @@ class Sighting(NamedTuple):
     patches: Tensor
     lessons: list[Lesson]
     says: Tensor
+    taught: Evidence
+    """The lessons' evidence, each by its say, weighing as much as all of them."""
     response: Map
     """1 where the query responds as much as the references' own targets."""
 
@@ -62,9 +71,9 @@ class ByPixels:
         cells = Features.CLOSEST_CELLS if thickness < VERY_THIN else Features.CLOSE_CELLS
         patches = self._see.fine_patches(query, cells)
         lessons = [self._lesson(example, target, cells) for example in target.examples]
-        responses = patches @ torch.stack([lesson.direction for lesson in lessons], 1)
-        says = likeness.says(responses)
-        return Sighting(patches, lessons, says, (responses @ says).numpy())
+        says = likeness.says(patches @ torch.stack([lesson.direction for lesson in lessons], 1))
+        taught = likeness.pooled([lesson.seen for lesson in lessons], says * len(lessons))
+        return Sighting(patches, lessons, says, taught, (patches @ likeness.solve(taught)).numpy())
 
     def presence(self, sighting: Sighting) -> float:
         heat = likeness.of_peak(sighting.response, PEAK)
@@ -74,8 +83,19 @@ class ByPixels:
         return float(self._weights.probability("pixels_presence", strength=strength, resemblance=resemblance))
 
     def log_odds(self, query: Photo, sighting: Sighting) -> Map:
-        """A first guess teaches how the target looks in this very photo, whatever its light or stain."""
         colours = self._see.colours(query, SIDE)
+        by_regressions = self._by_regressions(colours, sighting)
+        full = [lesson for lesson in sighting.lessons if not lesson.completed]
+        if len(full) < 2:
+            return by_regressions
+        key = ("network", *(lesson.key for lesson in full))
+        learnt = self._see.cache.get_or_make(key, lambda: network.learn([lesson.samples for lesson in full]))
+        by_network = NETWORK_STEEPNESS * (learnt.log_odds(sighting.patches, colours) + NETWORK_GENEROSITY)
+        say = NETWORK_SAY * (1 - 1 / len(full))
+        return say * by_network + (1 - say) * by_regressions
+
+    def _by_regressions(self, colours: Tensor, sighting: Sighting) -> Map:
+        """A first guess teaches how the target looks in this very photo, whatever its light or stain."""
         heat = smoothly_enlarged(likeness.of_peak(sighting.response, PEAK), colours.shape)
         hot = np.interp(heat, HOT, (0, 1)).astype(np.float32) ** 2
         known_colour = _known_colour(colours, sighting, heat, hot)
@@ -109,7 +129,8 @@ class ByPixels:
             seen += [likeness.counter(self._see.fine_patches(photo, cells)) for photo in target.counterexamples]
             whole = likeness.total(seen)
             colour_rule = colour.learn(colours, said.target, said.background)
-            return Lesson(whole, likeness.solve(whole), colour_rule, said.completed)
+            samples = network.samples(patches, colours, said.target)
+            return Lesson(key, whole, likeness.solve(whole), colour_rule, said.completed, samples)
 
         key = ("pixel lesson", example.key, cells, *(photo.key for photo in target.counterexamples))
         return self._see.cache.get_or_make(key, study)
@@ -128,8 +149,7 @@ def _known_colour(colours: Tensor, sighting: Sighting, heat: Map, hot: Map) -> M
 
 
 def _learnt_again(sighting: Sighting, guess: Map) -> Map:
-    taught = likeness.pooled([lesson.seen for lesson in sighting.lessons], sighting.says)
     guessed = likeness.evidence(sighting.patches, guess, 1 - guess, BALANCE)
-    seen = likeness.total([taught, guessed.times(OWN_SAY)])
+    seen = likeness.total([sighting.taught, guessed.times(OWN_SAY)])
     response = (sighting.patches @ likeness.solve(seen, 2 * likeness.RIDGE)).numpy()
     return response / max(mean_over(response, resized(guess, response.shape)), likeness.TINY)

@@ -67,14 +67,14 @@ def learn(pixel_features: Tensor, target: Map, background: Map, penalty: float =
     around = blurred(resized(target, grid_of(target.shape, NEAR_CELLS)), NEAR_BLUR)
     near = resized(around, target.shape) * background
     contrast = NEAR_SHARE * near / near.sum() + (1 - NEAR_SHARE) * background / background.sum()
-    chosen = np.concatenate([_spread(target), _spread(contrast)])
+    chosen = np.concatenate([spread(target), spread(contrast)])
     samples = pixel_features.flatten(0, 1)[chosen].double()
     labels = (torch.arange(len(samples)) < SAMPLES).double()
     weights = _logistic(samples, labels, penalty)
     return Classifier(weights[:-1].float(), float(weights[-1]))
 
 
-def _spread(shares: Map) -> np.ndarray:
+def spread(shares: Map) -> np.ndarray:
     """Positions drawn in proportion to `shares`, evenly and so without chance."""
     running = np.cumsum(shares, dtype=np.float64)
     return np.searchsorted(running, (np.arange(SAMPLES) + 0.5) / SAMPLES * running[-1])

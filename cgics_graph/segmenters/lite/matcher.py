@@ -1,6 +1,7 @@
 """SigLIP 2, which puts phrases and parts of photos in one space."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from torch.nn import functional
 
 from cgics_graph.masks import Pixels
 from cgics_graph.models import attention, int8
+from cgics_graph.models.compute import autocast, narrow
 from cgics_graph.models.hub import load_model
 
 SIDE = 224
@@ -22,20 +24,28 @@ PADDING = 0
 
 
 class Matcher:
-    def __init__(self, folder: Path, device: torch.device, in_int8: bool = False) -> None:
+    def __init__(self, folder: Path, device: torch.device, dtype: torch.dtype, in_int8: bool = False) -> None:
         from transformers import SiglipModel
 
         model = load_model(SiglipModel, folder, attn_implementation=attention.IMPLEMENTATION)
         if in_int8:
             int8.quantise(model.vision_model.encoder, keep=("fc2",))
             int8.quantise(model.text_model.encoder, keep=("fc2",))
+        narrow(model.vision_model.encoder, dtype)
         self._model = model.to(device)
+        self._folder = folder
         self._device = device
-        self._tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-        self._tokenizer.enable_truncation(CAPTION_TOKENS)
-        self._tokenizer.enable_padding(pad_id=PADDING, length=CAPTION_TOKENS)
+        self._dtype = dtype
         self.sharpness = float(model.logit_scale.exp())
         """What a difference of cosines is worth in log odds."""
+
+    @cached_property
+    def _tokenizer(self) -> Tokenizer:
+        """It takes a second to load, and the listed names' vectors are stored."""
+        tokenizer = Tokenizer.from_file(str(self._folder / "tokenizer.json"))
+        tokenizer.enable_truncation(CAPTION_TOKENS)
+        tokenizer.enable_padding(pad_id=PADDING, length=CAPTION_TOKENS)
+        return tokenizer
 
     def phrases(self, phrases: Sequence[str]) -> np.ndarray:
         """A unit vector for each phrase."""
@@ -47,7 +57,8 @@ class Matcher:
         """One vector for each of the picture's `CELLS` x `CELLS` cells."""
         square = np.array(Image.fromarray(pixels).resize((SIDE, SIDE), Image.Resampling.BILINEAR))
         image = torch.from_numpy(square).to(self._device).permute(2, 0, 1) / 127.5 - 1
-        return self._model.vision_model(image[None]).last_hidden_state[0]
+        with autocast(self._device, self._dtype):
+            return self._model.vision_model(image[None]).last_hidden_state[0].float()
 
     def regions(self, patches: Tensor, shares: np.ndarray) -> np.ndarray:
         """A unit vector for each region, given the share of each cell that it covers.

@@ -43,7 +43,7 @@ class Perception:
 
     @cached_property
     def matcher(self) -> Matcher:
-        return Matcher(self._folders[MATCHER], self._device, in_int8=self._precision[1])
+        return Matcher(self._folders[MATCHER], self._device, *self._precision)
 
     @cached_property
     def naming(self) -> Naming:
