@@ -8,16 +8,17 @@ import numpy as np
 import pytest
 import torch
 
+from calibration.pairings import markings
 from cgics_graph.io.images import Photo
 from cgics_graph.io.references import Example
 from cgics_graph.masks import Region, iou
 from cgics_graph.models import int8
-from cgics_graph.segmenters.lite import colour, marks, objects
+from cgics_graph.segmenters.lite import colour, marks, network, objects
 from cgics_graph.segmenters.lite.by_objects import ByObjects
 from cgics_graph.segmenters.lite.closeups import Zoom, reference_views
 from cgics_graph.segmenters.lite.concepts import NAMES, VECTORS
 from cgics_graph.segmenters.lite.edges import enlarged, on_edges, shared_out
-from cgics_graph.segmenters.lite.proposals import SIDE, Proposal, merged, pick
+from cgics_graph.segmenters.lite.proposals import SIDE, Proposal, merged, pick, snapped, warmest
 
 
 def block(top, left, height, width, side=SIDE):
@@ -59,6 +60,14 @@ def test_the_pick_is_as_good_as_it_claims_and_no_worse_than_any_one_proposal(see
 def test_nothing_proposed_is_nothing_found():
     assert pick([], np.ones((SIDE, SIDE), np.float32)) == ([], 0)
     assert shared_out(np.zeros((4, 4, 3), np.uint8), []) == []
+
+
+def test_a_part_is_judged_by_its_own_mask_and_not_by_the_whole_around_it():
+    whole, part = block(10, 10, 100, 100), block(20, 20, 20, 20)
+    proposals = [drawn(whole), drawn(part)]
+    assert warmest(np.float32(part), proposals)[part].min() == pytest.approx(0.9)
+    assert warmest(np.float32(part), proposals)[whole & ~part].max() < 0.05
+    assert snapped(np.float32(part), proposals)[part].max() < 0.6
 
 
 def test_without_a_name_a_warm_class_vouches_for_its_other_members():
@@ -194,6 +203,41 @@ def test_unmarked_look_alikes_are_not_learnt_as_background():
 def test_they_are_if_the_marks_are_complete_or_exclude_them():
     assert marks_of_one_disc(complete=True) == 1
     assert marks_of_one_disc(exclude=((0.5, 0, 1, 1), (0, 0.5, 1, 1))) == 1
+
+
+def spotted(centres, light):
+    """Patches, colours and a mask: brown spots in yellow rings, which the patches cannot tell apart from them."""
+    spots, rings = discs(*centres, radius=8), discs(*centres, radius=14)
+    pixels = np.full((SIDE, SIDE, 3), (40, light, 40), np.uint8)
+    pixels[rings] = (220, 200, 60)
+    pixels[spots] = (110, 60, 20)
+    on_ring = torch.from_numpy(cv2.resize(np.float32(rings), (32, 32), interpolation=cv2.INTER_AREA))
+    return torch.stack([on_ring, 1 - on_ring], -1), colour.features(pixels, SIDE), np.float32(spots)
+
+
+@torch.no_grad()
+def test_the_network_learns_where_references_draw_the_line_and_leaves_the_global_seed_alone():
+    references = [network.samples(*spotted([(30, 30), (90, 70)], light)) for light in (120, 170)]
+    patches, colours, spots = spotted([(60, 100), (100, 20)], 150)
+    state = torch.get_rng_state()
+    log_odds = network.learn(references).log_odds(patches, colours)
+    assert iou(log_odds > 0, spots > 0) > 0.9
+    assert (network.learn(references).log_odds(patches, colours) == log_odds).all()
+    assert torch.equal(torch.get_rng_state(), state)
+
+
+def test_the_fit_marks_a_few_of_a_crowd_but_not_the_crumbs_of_one_object():
+    crowd = discs(*[(x, y) for x in range(10, 120, 20) for y in (10, 30, 50)], radius=4)
+    _, few = markings(crowd)
+    assert few.sum() == crowd.sum() / 9
+    assert len(list(markings(crowd | block(70, 10, 50, 100)))) == 1
+
+
+@pytest.mark.parametrize(("has_bfloat16", "setting", "suits"), [(0, "auto", 1), (1, "auto", 0), (0, "float32", 0)])
+def test_int8_is_only_for_cpus_without_bfloat16(monkeypatch, has_bfloat16, setting, suits):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX512")
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: has_bfloat16)
+    assert int8.suits(torch.device("cpu"), setting) == suits
 
 
 def test_the_stored_vectors_are_those_of_the_listed_names():

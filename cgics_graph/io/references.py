@@ -80,6 +80,13 @@ class Example(BaseModel):
     def mask(self) -> Mask:
         return self.region.mask
 
+    @property
+    def counts_as_complete(self) -> bool:
+        """For RF. Unless the user says, a mask marks every object of its class, and boxes or points may mark a few."""
+        if self.complete is not None:
+            return self.complete
+        return not (self.boxes or self.points)
+
     @cached_property
     def key(self) -> str:
         marks = self.model_dump_json(exclude={"photo", "label"})

@@ -41,19 +41,12 @@ class _Drawing:
         marked = example.mask
         region = Region.of(logits, marked.shape)
         excluded = filled_boxes(example.exclude, marked.shape)
-        return cls(region, fidelity(region.mask, marked, _is_complete(example), excluded))
+        return cls(region, fidelity(region.mask, marked, example.counts_as_complete, excluded))
 
     @property
     def nbytes(self) -> int:
         """Its size, for the cache."""
         return len(self.region.bits)
-
-
-def _is_complete(example: Example) -> bool:
-    """Unless the user says, a mask marks every object of its class, and boxes or points may mark only a few."""
-    if example.complete is not None:
-        return example.complete
-    return not (example.boxes or example.points)
 
 
 @dataclass(frozen=True)

@@ -45,7 +45,7 @@ class Lesson(NamedTuple):
     direction: Tensor
     colours: colour.Classifier
     completed: bool
-    """Whether it was learnt from guessed look-alikes, whose outlines are looser than marked ones."""
+    """Whether it was learnt from guessed look-alikes, whose outlines are too loose for the network."""
     samples: network.Samples
 
 
@@ -99,10 +99,8 @@ class ByPixels:
         heat = smoothly_enlarged(likeness.of_peak(sighting.response, PEAK), colours.shape)
         hot = np.interp(heat, HOT, (0, 1)).astype(np.float32) ** 2
         known_colour = _known_colour(colours, sighting, heat, hot)
-        completed = float(sighting.says @ torch.tensor([float(lesson.completed) for lesson in sighting.lessons]))
         first = self._weights.log_odds(
             "pixels_first",
-            completed=completed,
             heat=heat,
             known_colour=known_colour,
             own_colour=colour.vote(colour.learn(colours, hot, 1 - hot).log_odds(colours)),
@@ -114,7 +112,6 @@ class ByPixels:
         curved = colour.with_squares(colours)
         return self._weights.log_odds(
             "pixels_second",
-            completed=completed,
             heat=smoothly_enlarged(_learnt_again(sighting, guess), colours.shape),
             known_colour=known_colour,
             own_colour=colour.vote(colour.learn(curved, guess, 1 - guess).log_odds(curved)),

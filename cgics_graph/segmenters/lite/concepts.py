@@ -33,10 +33,11 @@ FAITHFUL = 0.5  # the RF from which one of the detector's classes is the referen
 CROP_MARGIN = 1.6
 LEAST_CROP = 1 / 6  # of the photo's side, since a tiny thing is known by its surroundings
 CONTEXT_SAY = 0.5  # of the whole crop, beside the target's own patches
+STILL_FITS = -1.5  # the log odds down to which a name that is already believed is kept
 SYNONYM = 0.96  # phrases whose vectors have this cosine are not rivals
 WINDOW = 3  # a phrase is sought in windows of this many of SigLIP's cells
 # SigLIP overrules the detector when it has a sure name, and their joint log odds of the detector's are under this.
-CONTRADICTED = -4.0
+CONTRADICTED = -5.5
 UNDOUBTED = 0.995  # a detection this sure is not checked, which spares most everyday photos a model
 
 
@@ -86,7 +87,7 @@ class Concepts:
         """Whether the phrase's detections are the target. Those of "windshield" are whole cars."""
         if not self.is_stock(phrase):
             return False
-        return not self._is_vouched_for(example, phrase) or self._class_odds(example, phrase) > CONTRADICTED
+        return not self._is_vouched_for(example, phrase) or self._class_odds(example, phrase) > STILL_FITS
 
     def vocabulary(self, example: Example) -> list[str]:
         stock = self.stock_class(example)
@@ -119,7 +120,7 @@ class Concepts:
             if not names:
                 return StockClass([], 0)
             drawn = self.mask(example.photo, names[0]) > 0
-            return StockClass(names, fidelity(drawn, marked > 0.5, bool(example.complete), np.zeros(SIZE, bool)))
+            return StockClass(names, fidelity(drawn, marked > 0.5, example.counts_as_complete))
 
         return self._see.cache.get_or_make(("stock class", example.key), look)
 

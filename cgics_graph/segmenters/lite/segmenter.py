@@ -17,7 +17,7 @@ from cgics_graph.models.info import ModelInfo
 from cgics_graph.segmenters.base import Answer, Prompt, Reach, Segmenter, Target
 from cgics_graph.segmenters.lite import by_pixels, edges, likeness, marks, objects
 from cgics_graph.segmenters.lite.by_objects import FAITH, ByObjects, Sighting, StockName
-from cgics_graph.segmenters.lite.concepts import Concepts
+from cgics_graph.segmenters.lite.concepts import STILL_FITS, Concepts
 from cgics_graph.segmenters.lite.fitted import SOFTENING, Weights
 from cgics_graph.segmenters.lite.lessons import lesson_of
 from cgics_graph.segmenters.lite.maps import Map, resized
@@ -31,11 +31,9 @@ RECIPE = 4
 CACHE_MB = 256
 THIN = 3.5 / Features.CELLS  # objects under this share of the photo's side may be decided pixel by pixel
 WINDING = 0.6  # a shape that fills less of its convex hull than this is a crack or a road, not a blob
-SCATTERED = 6  # so many thin warm pieces in a query are a crowd, whatever the references show
-SURE = 0.95  # a detection this sure of a faithful concept stands, even if it is too small for likeness to see
-SPECK = (4 / Features.CELLS) ** 2
+SCATTERED = 10  # so many thin warm pieces in a query are a crowd, whatever the references show
+SURE = 0.95  # a detection this sure of a faithful concept stands, even if likeness cannot see it
 DECISIVE = 3.0  # SigLIP's log odds at which a name's fit is about three quarters of its utmost
-STILL_FITS = -1.5  # an open phrase is reported if its log odds on what was found are above this
 Drawing = tuple[list[tuple[float, Region]], float]
 """Objects with their scores, and how good their mask is likely to be."""
 
@@ -110,7 +108,7 @@ class LiteSegmenter(Segmenter):
         if self._suits_pixels(query, target, name):
             return self._pixel_by_pixel(query, target, phrase, settings)
         answer = self._object_by_object(query, target, name, phrase, settings)
-        if concept and name and is_absent(answer.presence, settings) and self._is_sure_speck(query, name):
+        if concept and name and is_absent(answer.presence, settings) and name.faith * name.qm > SURE:
             return self._named_alone(query, concept)
         return answer
 
@@ -158,7 +156,7 @@ class LiteSegmenter(Segmenter):
         if is_absent(presence, settings):
             return Answer(presence, used_concept=bool(is_faithful or phrase))  # SAM need not see this photo
 
-        if name is None and _is_scattered(sighting.sharp):
+        if name is None and _is_scattered(sighting.sharp, self._thickness(target)):
             closer = self._by_pixels.sight(query, target, self._thickness(target))
             instances, quality = self._drawn_by_pixels(query, target, closer)
         else:
@@ -189,10 +187,6 @@ class LiteSegmenter(Segmenter):
     def _named_alone(self, query: Photo, concept: Candidate) -> Answer:
         return Answer(concept.qm or 0, self._concepts.instances(query, concept.phrase), quality=concept.rf)
 
-    def _is_sure_speck(self, query: Photo, name: StockName) -> bool:
-        x0, y0, x1, y1 = self._see.detections(query).boxes[self._concepts.named(query, name.phrase).argmax()]
-        return bool(name.faith * name.qm > SURE and (x1 - x0) * (y1 - y0) < SPECK)
-
     def _thickness(self, target: Target) -> float:
         def measure(example: Example) -> float:
             return self.cache.get_or_make(("thickness", example.key), lambda: marked_thickness(example))
@@ -206,9 +200,10 @@ class LiteSegmenter(Segmenter):
         return objects.together([measure(example) for example in target.examples], query.pixels.shape)
 
 
-def _is_scattered(heat: Map) -> bool:
+def _is_scattered(heat: Map, marked: float) -> bool:
+    """Whether the query shows a crowd of things that are thinner than the marked ones."""
     is_many = len(likeness.warm_pieces(heat, SCATTERED)) == SCATTERED
-    return is_many and thickness_of(heat > likeness.WARM) < THIN * SIDE
+    return is_many and thickness_of(heat > likeness.WARM) < min(THIN, marked) * SIDE
 
 
 def _scored(found: Sequence[Region], probability: Map, query: Photo) -> list[tuple[float, Region]]:
