@@ -57,6 +57,12 @@ def test_made_up_scenes(scene, least_iou, count):
     assert len(out["instances"]) == pytest.approx(count, rel=0.05)
 
 
+@pytest.mark.parametrize("mark", [{"box": (305, 15, 365, 72)}, {"box": (80, 103, 125, 145)}, {"points": [(155, 127)]}])
+def test_any_one_coin_finds_them_all(mark):
+    given = {"references": [{"image": data.coins(), **mark}], "query": data.coins(), "concepts": ["coin"]}
+    assert len(graph.invoke(given, context=LITE)["instances"]) == 24
+
+
 def test_a_right_name_beats_the_detectors_wrong_one():
     given = {"references": [{"image": data.coins(), "box": COIN_BOX}], "query": data.coins()}
     out = graph.invoke(given | {"concepts": ["clock", "butterfly", "old coin"]}, context=LITE)

@@ -121,7 +121,7 @@ class ByPixels:
         def study() -> Lesson:
             patches = self._see.fine_patches(example.photo, cells)
             colours = self._see.colours(example.photo, SIDE)
-            said = marks.read(example, len(marked_objects(example)), patches, colours)
+            said = marks.read(example, len(marked_objects(example)), patches, colours, marks.TIGHT)
             seen = [likeness.evidence(patches, said.target, said.background, BALANCE)]
             seen += [likeness.counter(self._see.fine_patches(photo, cells)) for photo in target.counterexamples]
             whole = likeness.total(seen)
