@@ -78,6 +78,19 @@ def test_a_reference_that_hurts_is_not_kept(folder):
     assert [(trial.name, trial.kept) for trial in trials] == [("a.png", False), ("b.png", True)]
 
 
+def test_a_reference_that_spoils_the_marked_photo_is_not_kept():
+    photo("ref.png", 0, [RED, LEAF])
+    for number, name in enumerate("abc", 1):
+        photo(f"photos/{name}.png", number)
+    run()
+    folder = ResultFolder(OUT)
+    for name in ("a.png", "b.png"):
+        reviewing.correct(folder, name, [RED, LEAF])
+    trial = improve(folder, Settings(), **MODELS).trials[0]
+    assert trial.after > trial.before
+    assert not trial.kept
+
+
 def test_one_review_is_no_evidence(folder):
     reviewing.correct(folder, "a.png", [RED, GREEN])
     (trial,) = improve(folder, Settings(), **MODELS).trials

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 from threading import Event
+from typing import Any
 
 from cgics_graph.batch.beginning import begin
 from cgics_graph.batch.edits import take_in_edits
@@ -19,6 +20,7 @@ from cgics_graph.batch.resumable import job_lock
 from cgics_graph.batch.teaching import Teaching, example_of, gather
 from cgics_graph.io.images import Photo
 from cgics_graph.io.references import Example
+from cgics_graph.masks import iou, resize_mask
 from cgics_graph.mllm.base import Proposer
 from cgics_graph.runtime.hosting import CgicsGraph
 from cgics_graph.runtime.provenance import made_with
@@ -140,7 +142,7 @@ def _candidates(folder: ResultFolder, teaching: Teaching, label: str, vouched: S
 
 
 class _Judge:
-    """Measures references on the reviewed photos. No photo is ever predicted from its own labels."""
+    """Measures references. No gain is ever counted on a photo that is predicted from its own labels."""
 
     def __init__(self, graph: CgicsGraph, teaching: Teaching, checks: Sequence[_Reviewed]) -> None:
         self._graph = graph
@@ -161,24 +163,43 @@ class _Judge:
         if not before:
             return Trial(name, label, kept=False, before=None, after=None, checked_on=0)
         gains = [new - old for old, new in zip(before, after, strict=True)]
-        kept = fmean(gains) >= MIN_GAIN and min(gains) >= -MAX_LOSS
+        helps = fmean(gains) >= MIN_GAIN and min(gains) >= -MAX_LOSS
+        kept = helps and not self._spoils_marked(example, references)
         return Trial(name, label, kept, fmean(before), fmean(after), len(gains))
+
+    def _spoils_marked(self, example: Example, references: Sequence[Example]) -> bool:
+        """People review the odd photos first. The photos that they marked stand for the ordinary ones."""
+        fully_marked = [each for each in self._teaching.marked[example.label] if each.counts_as_complete]
+        for marked in fully_marked[:MAX_CHECKS]:
+            if self._on_marked(marked, [*references, example]) < self._on_marked(marked, references) - MAX_LOSS:
+                return True
+        return False
+
+    def _on_marked(self, marked: Example, references: Sequence[Example]) -> float:
+        key = (marked.key, *(example.key for example in references))
+        if key not in self._measured:
+            found = self._predict(marked.photo, marked.label, references)["mask"]
+            self._measured[key] = iou(resize_mask(found, marked.region.size_hw), marked.mask)
+        return self._measured[key]
 
     def _iou(self, check: _Reviewed, label: str, references: Sequence[Example]) -> float:
         key = (check.record.id, label, *(example.key for example in references))
         if key not in self._measured:
-            answer = self._graph.invoke(
-                {
-                    "references": references,
-                    "concepts": self._teaching.concepts[label],
-                    "counterexamples": [photo for photo in self._teaching.counterexamples if photo != check.photo],
-                    "query": check.photo,
-                }
-            )
-            iou = agreement(objects_of(answer), check.of_class(label), check.photo.size_hw)
+            found = objects_of(self._predict(check.photo, label, references))
+            overlap = agreement(found, check.of_class(label), check.photo.size_hw)
             is_accepted = check.record.verdict == "accepted"
-            self._measured[key] = min(1, iou / AS_GOOD_AS_ACCEPTED) if is_accepted else iou
+            self._measured[key] = min(1, overlap / AS_GOOD_AS_ACCEPTED) if is_accepted else overlap
         return self._measured[key]
+
+    def _predict(self, photo: Photo, label: str, references: Sequence[Example]) -> Any:
+        return self._graph.invoke(
+            {
+                "references": references,
+                "concepts": self._teaching.concepts[label],
+                "counterexamples": [other for other in self._teaching.counterexamples if other != photo],
+                "query": photo,
+            }
+        )
 
 
 def _learn(folder: ResultFolder, reviewed: _Reviewed, label: str) -> bool:
