@@ -130,9 +130,8 @@ class LiteSegmenter(Segmenter):
             return Answer(presence, used_concept=False)
         name_odds = self._name_odds(query, likeness.of_peak(sighting.response), phrase)
         instances, quality = self._drawn_by_pixels(query, target, sighting)
-        return Answer(
-            presence, instances, quality=quality, used_concept=name_odds is not None and name_odds > STILL_FITS
-        )
+        used_concept = name_odds is not None and name_odds > STILL_FITS
+        return Answer(presence, instances, quality=quality, used_concept=used_concept)
 
     def _drawn_by_pixels(self, query: Photo, target: Target, sighting: by_pixels.Sighting) -> Drawing:
         log_odds = self._by_pixels.log_odds(query, sighting)
