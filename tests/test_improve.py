@@ -82,7 +82,7 @@ def test_a_reference_that_spoils_the_marked_photo_is_not_kept():
     photo("ref.png", 0, [RED, LEAF])
     for number, name in enumerate("abc", 1):
         photo(f"photos/{name}.png", number)
-    run(references=[{"image": "ref.png", "mask": RED.mask, "complete": True}])
+    job(references=[{"image": "ref.png", "mask": RED.mask, "complete": True}], **MODELS)
     folder = ResultFolder(OUT)
     for name in ("a.png", "b.png"):
         reviewing.correct(folder, name, [RED, LEAF])
