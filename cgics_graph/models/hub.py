@@ -74,6 +74,16 @@ def revision(folder: Path) -> str | None:
     return folder.name if folder.parent.name == "snapshots" else None
 
 
+def release_file(model: Any) -> Any:
+    """Copy the tensors that still lie in the mapped file of weights.
+
+    While one does, the whole file stays in memory, beside the narrower copies that were made of the rest.
+    """
+    for tensor in (*model.parameters(), *model.buffers()):
+        tensor.data = tensor.data.clone()
+    return model
+
+
 def load_model(kind: Any, folder: Path, **options: Any) -> Any:
     """A transformers model. A weight that is missing is an error, never a random value."""
     from transformers.utils import logging

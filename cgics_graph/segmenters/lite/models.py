@@ -13,7 +13,7 @@ from torch.nn import functional
 from cgics_graph.masks import Box, Pixels, Point
 from cgics_graph.models import attention, int8
 from cgics_graph.models.compute import autocast, narrow
-from cgics_graph.models.hub import load_model
+from cgics_graph.models.hub import load_model, release_file
 from cgics_graph.segmenters.lite.maps import grid_of
 from cgics_graph.segmenters.tiles import Tile, grid
 
@@ -23,7 +23,9 @@ BATCH = 8  # prompts that SAM takes at once
 class _ImageModel:
     def __init__(self, model: Any, device: torch.device, dtype: torch.dtype) -> None:
         narrow(model, dtype)
-        self._model, self._device, self._dtype = model.to(device), device, dtype
+        self._model = release_file(model).to(device)
+        self._device = device
+        self._dtype = dtype
         self._mean = torch.tensor([0.485, 0.456, 0.406], device=device) * 255
         self._deviation = torch.tensor([0.229, 0.224, 0.225], device=device) * 255
 
