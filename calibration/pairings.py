@@ -9,7 +9,8 @@ from cgics_graph.segmenters.lite.marks import MANY
 from cgics_graph.segmenters.shapes import area_of
 
 STRANGERS_EVERY = 4  # one reference in this many is also shown a query from another source, which lacks its target
-FEW = 2
+FEW = 2  # the objects of a crowd that stay marked
+PASSED_OVER = 0.25  # the largest objects, which are often clumps, are not among them
 LARGEST_OF_A_CROWD = 0.25  # of the marked area; with a larger piece, the rest may be only its crumbs
 
 
@@ -46,4 +47,5 @@ def markings(mask: Mask) -> Iterator[Mask]:
     yield mask
     objects = sorted(pieces(Region.of(mask)), key=area_of, reverse=True)
     if len(objects) > MANY and area_of(objects[0]) < LARGEST_OF_A_CROWD * mask.sum():
-        yield union(objects[len(objects) // 4 :][:FEW], mask.shape)
+        first = int(PASSED_OVER * len(objects))
+        yield union(objects[first : first + FEW], mask.shape)

@@ -18,13 +18,19 @@ from pydantic import BaseModel
 
 from cgics_graph.batch.records import ARCHIVE, JOURNAL
 from cgics_graph.errors import InputError
-from cgics_graph.io.files import append_bytes, check_allowed, parse_line, read_bytes, write, writing
+from cgics_graph.io.files import (
+    Content,
+    append_bytes,
+    check_allowed,
+    parse_line,
+    read_bytes,
+    write,
+    write_in_place,
+    writing,
+)
 
 _PLAN = "plan.json"
 CHUNK_BYTES = 2**16
-
-Content = str | bytes | Iterable[bytes]
-"""A file, whole or in pieces."""
 
 
 class Step(BaseModel):
@@ -123,13 +129,7 @@ class Change:
 
     def _write(self, path: Path, data: Content, durable: bool) -> None:
         self._staging.mkdir(exist_ok=True)
-        if isinstance(data, str):
-            data = data.encode(errors="replace")
-        with path.open("wb") as file:
-            file.writelines([data] if isinstance(data, bytes) else data)
-            if durable:
-                file.flush()
-                os.fsync(file.fileno())
+        write_in_place(path, data, durable)
 
     def _stage(self, name: str) -> Path:
         # Whatever could make the place unusable must fail now: a committed plan has to be finished.

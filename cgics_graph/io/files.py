@@ -3,7 +3,7 @@
 import json
 import os
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
@@ -15,6 +15,8 @@ from pydantic import BaseModel, ValidationError
 from cgics_graph.errors import InputError, OutputError, problems
 
 MAX_FILE_BYTES = 2**30
+Content = str | bytes | Iterable[bytes]
+"""A file, whole or in pieces."""
 M = TypeVar("M", bound=BaseModel)
 _roots: ContextVar[Sequence[Path] | None] = ContextVar("roots", default=None)
 
@@ -120,9 +122,11 @@ def write(path: Path, data: str | bytes, sync: bool = True) -> None:
             partial.unlink(missing_ok=True)
 
 
-def write_in_place(path: Path, data: str | bytes, sync: bool, mode: str = "wb") -> None:
+def write_in_place(path: Path, data: Content, sync: bool, mode: str = "wb") -> None:
+    if isinstance(data, str):
+        data = data.encode(errors="replace")
     with path.open(mode) as file:
-        file.write(data.encode(errors="replace") if isinstance(data, str) else data)
+        file.writelines([data] if isinstance(data, bytes) else data)
         if sync:
             file.flush()
             os.fsync(file.fileno())

@@ -44,6 +44,11 @@ class StockName(NamedTuple):
         return float(np.interp(self.rf, FAITH, (0, 1)))
 
     @property
+    def detected(self) -> float:
+        """How surely the target is detected in the query, from 0 to 1."""
+        return self.faith * self.qm
+
+    @property
     def is_faithful(self) -> bool:
         """Whether it fits well enough to be reported."""
         return self.rf >= FAITHFUL
@@ -97,7 +102,7 @@ class ByObjects:
                 agreement=agreement,
                 resemblance=resemblance,
                 strength=sighting.strength,
-                detected=name.faith * name.qm if name else 0,
+                detected=name.detected if name else 0,
                 expected=name.faith if name else 0,
                 name_fit=fit,
             )
@@ -167,7 +172,7 @@ class ByObjects:
             class_heat[proposal.kind] = max(class_heat.get(proposal.kind, 0), proposal.sure * warmth)
         stand_ins = [proposal for proposal, _ in detected if proposal.kind not in scenery]
         trust = name.faith / max(name.qm, LEAST_QM) if name else 0
-        detected_at_all = name.faith * name.qm if name else 0
+        detected_at_all = name.detected if name else 0
         return {
             "named": trust * painted((one, one.named) for one, _ in detected),
             "alike": (1 - detected_at_all) * painted((one, one.sure * class_heat[one.kind]) for one in stand_ins),

@@ -13,7 +13,8 @@ FILE = Path(__file__).with_name("fitted.json")
 BIAS = "bias"
 # Weights for pixels are fitted for the best IoU, which makes their log odds about twice too sure of themselves.
 SOFTENING = 0.5
-# The best IoU also takes in pixels of less than an even chance. `proposals.pick` allows for that itself.
+# They also lean towards taking doubtful pixels in, as the best IoU does. `proposals.pick` leans that way too, so this
+# much is taken off the log odds that it gets.
 GENEROSITY = 0.5
 
 

@@ -108,7 +108,7 @@ class LiteSegmenter(Segmenter):
         if self._suits_pixels(query, target, name):
             return self._pixel_by_pixel(query, target, phrase, settings)
         answer = self._object_by_object(query, target, name, phrase, settings)
-        if concept and name and is_absent(answer.presence, settings) and name.faith * name.qm > SURE:
+        if concept and name and is_absent(answer.presence, settings) and name.detected > SURE:
             return self._named_alone(query, concept)
         return answer
 
