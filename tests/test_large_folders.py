@@ -12,6 +12,7 @@ from cgics_graph.batch.folder import ResultFolder
 from cgics_graph.batch.following import follow
 from cgics_graph.batch.photos import find_photos
 from cgics_graph.batch.records import JOURNAL, Result, digest, stamp
+from cgics_graph.batch.review import write_review
 from cgics_graph.io.files import json_line
 from tests.folders import lines
 
@@ -70,6 +71,7 @@ def peak_bytes(action, folder):
         (results, accept_all, "accepted"),
         (results, ResultFolder.tidy, "all"),
         (results, reviewing.accuracy, "all"),
+        (results, write_review, "all"),
     ],
 )
 def test_memory_does_not_grow_with_the_folder(make, action, state, monkeypatch):

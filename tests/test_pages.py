@@ -130,7 +130,8 @@ def review(page, count):
     common = {"present": True, "overlay": "tinted #1.png", "photo": "plain.png", "score": 0.5}
     common["classes"] = [Found("dog", 3, "puppy", "trace.html")]
     cards = [Card(f"{i}.jpg", ["predicted", "accepted"][i % 2], degraded=i == 0, **common) for i in range(count)]
-    visit(page, "review.html", review_page([Card(MARKUP, error=MARKUP * 9), *cards], {"dog": (0, 200, 255)}))
+    pieces = review_page([Card(MARKUP, error=MARKUP * 9), *cards], count + 1, {"dog": (0, 200, 255)})
+    visit(page, "review.html", b"".join(pieces).decode())
     return page.locator(".card b")
 
 

@@ -4,11 +4,13 @@ import posixpath
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 
 from cgics_graph.batch.changes import inside
 from cgics_graph.batch.folder import ResultFolder
 from cgics_graph.batch.pictures import colour_of
 from cgics_graph.batch.records import Result, search_trace, trace_page_of
+from cgics_graph.batch.spilling import DiskDict, DiskList
 from cgics_graph.errors import InputError
 from cgics_graph.pages.review import Card, Found, review_page
 from cgics_graph.pages.trace import trace_page
@@ -23,19 +25,25 @@ def write_review(folder: ResultFolder) -> None:
     searches = searches_of(folder)
     for label, name in searches.items():
         _mend_pages(folder, {label: name}, {})
-    cards = []
-    for record in folder.records():
-        if not record.missing:
-            traces = {finding.label: finding.trace for finding in record.classes if finding.trace}
-            cards.append(((record.reviewed, record.status == "ok", record.score), _card(record), traces))
-    cards.sort(key=lambda item: item[0])
-    lacking = [traces for _, _, traces in cards if _lacks_pages(folder, list(traces.values()))]
-    for traces in lacking[:_MENDED_AT_ONCE]:
+    shown = (record for record in folder.records() if not record.missing)
+    by_rank = DiskDict((_rank(record), (_card(record), _traces(record))) for record in shown)
+    lacking = (traces for _, (_, traces) in by_rank.sorted_items() if _lacks_pages(folder, list(traces.values())))
+    for traces in islice(lacking, _MENDED_AT_ONCE):
         _mend_pages(folder, traces, searches)
     colours = {label: colour_of(number) for number, label in enumerate(labels, 1)}
-    page = review_page([_with_working_links(folder, card) for _, card, _ in cards], colours)
+    cards = (_with_working_links(folder, card) for _, (card, _) in by_rank.sorted_items())
+    page = DiskList(review_page(cards, len(by_rank), colours))  # made first, so that the folder is not locked for long
     with folder.editing(durable=False) as edit:
         edit.put("review.html", page)
+
+
+def _rank(record: Result) -> str:
+    """Text that sorts as the page does. A score lies between 0 and 1, so its digits sort as it does."""
+    return f"{record.reviewed:d}{record.status == 'ok':d}{record.score:.17f}{record.name}"
+
+
+def _traces(record: Result) -> dict[str, str]:
+    return {finding.label: finding.trace for finding in record.classes if finding.trace}
 
 
 def searches_of(folder: ResultFolder) -> dict[str, str]:

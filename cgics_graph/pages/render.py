@@ -1,6 +1,7 @@
 """HTML pages. Every value is escaped, so text from models and file names stays text."""
 
 import os
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,11 @@ def _environment() -> Environment:
 
 def render(template: str, **values: Any) -> str:
     return _environment().get_template(template).render(**values)
+
+
+def render_in_pieces(template: str, **values: Any) -> Iterator[bytes]:
+    """For a page that grows with a folder, and so should never be in memory whole."""
+    return (piece.encode(errors="replace") for piece in _environment().get_template(template).generate(**values))
 
 
 def href(path: str) -> str:

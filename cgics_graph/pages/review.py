@@ -1,10 +1,10 @@
 """The offline review page. It holds every card as data and draws one page of them, so a large folder stays quick."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from cgics_graph.pages.render import href, render
+from cgics_graph.pages.render import href, render_in_pieces
 from cgics_graph.tracing.wording import counted
 
 
@@ -36,10 +36,10 @@ class Card:
     """The picture with no tint."""
 
 
-def review_page(cards: Iterable[Card], colours: Mapping[str, tuple[int, int, int]]) -> str:
-    """The page's HTML, with the cards in the order given. `colours` has each class's tint."""
-    photos = [_as_data(card, several=len(colours) > 1) for card in cards]
-    return render("review.html", photos=photos, colours=colours)
+def review_page(cards: Iterable[Card], count: int, colours: Mapping[str, tuple[int, int, int]]) -> Iterator[bytes]:
+    """The page's HTML, with the `count` cards in the order given. `colours` has each class's tint."""
+    photos = (_as_data(card, several=len(colours) > 1) for card in cards)
+    return render_in_pieces("review.html", photos=photos, count=count, colours=colours)
 
 
 def _as_data(card: Card, several: bool) -> dict[str, Any]:
