@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
-from skimage import data
+from skimage import data, draw
 
 from cgics_graph import Settings, Trace, fit, graph
 from cgics_graph.cli.demo import COIN_BOX
@@ -55,6 +55,21 @@ def test_made_up_scenes(scene, least_iou, count):
     out = graph.invoke({"references": [reference], "query": SCENES / f"{scene}-query.jpg"}, context=LITE)
     assert iou(out["mask"], np.array(Image.open(SCENES / f"{scene}-query.png").convert("L")) > 127) > least_iou
     assert len(out["instances"]) == pytest.approx(count, rel=0.05)
+
+
+def discs(side, radius, step):
+    mask = np.zeros((side, side), bool)
+    for row in range(step, side - radius, step):
+        for column in range(step, side - radius, step):
+            mask[draw.disk((row, column), radius)] = True
+    return np.where(mask[..., None], (200, 60, 40), (96, 120, 80)).astype(np.uint8), mask
+
+
+def test_tiny_discs_are_drawn_without_a_rim():
+    photo, mask = discs(1000, 30, 200)
+    query, truth = discs(2700, 30, 410)
+    given = {"references": [{"image": photo, "mask": mask}], "query": query, "concepts": ["circle"]}
+    assert iou(graph.invoke(given, context=LITE)["mask"], truth) > 0.9
 
 
 @pytest.mark.parametrize("mark", [{"box": (305, 15, 365, 72)}, {"box": (80, 103, 125, 145)}, {"points": [(155, 127)]}])

@@ -12,7 +12,7 @@ from torch.nn import functional
 from cgics_graph.io.images import Photo
 from cgics_graph.io.references import Example
 from cgics_graph.segmenters.base import Target
-from cgics_graph.segmenters.lite import colour, likeness, marks, network
+from cgics_graph.segmenters.lite import colour, likeness, marks, matting, network
 from cgics_graph.segmenters.lite.fitted import SOFTENING, Weights
 from cgics_graph.segmenters.lite.likeness import Evidence
 from cgics_graph.segmenters.lite.maps import Map, blurred, grid_of, log_share, mean_over, resized, smoothly_enlarged
@@ -34,6 +34,8 @@ OWN_SAY = 0.5  # of the query's first guess, beside one reference
 NETWORK_SAY = 0.4
 NETWORK_STEEPNESS = 4  # makes its log odds as steep as those of the weights fitted for the best IoU
 NETWORK_GENEROSITY = 1  # the best IoU takes in pixels of less than an even chance
+OUTLINE_ROUNDS = 2
+NEIGHBOURS_BLUR = 2
 FAINT = 0.1  # a probability under this teaches nothing
 
 
@@ -110,12 +112,20 @@ class ByPixels:
         guess = expit(SOFTENING * first)
         guess[guess < min(FAINT, guess.max() / 2)] = 0
         curved = colour.with_squares(colours)
-        return self._weights.log_odds(
-            "pixels_second",
-            heat=smoothly_enlarged(_learnt_again(sighting, guess), colours.shape),
-            known_colour=known_colour,
-            own_colour=colour.vote(colour.learn(curved, guess, 1 - guess).log_odds(curved)),
-        )
+        cues = {
+            "heat": smoothly_enlarged(_learnt_again(sighting, guess), colours.shape),
+            "known_colour": known_colour,
+            "own_colour": colour.vote(colour.learn(curved, guess, 1 - guess).log_odds(curved)),
+        }
+        log_odds = self._weights.log_odds("pixels_second", **cues)
+
+        lab = colour.sharpest(colours)
+        for _ in range(OUTLINE_ROUNDS):
+            guess = expit(SOFTENING * log_odds)
+            neighbours = blurred(guess, NEIGHBOURS_BLUR)
+            local_colour = matting.vote(lab, guess)
+            log_odds = self._weights.log_odds("pixels_outline", **cues, neighbours=neighbours, local_colour=local_colour)
+        return log_odds
 
     def _lesson(self, example: Example, target: Target, cells: int) -> Lesson:
         def study() -> Lesson:

@@ -42,6 +42,11 @@ def features(pixels: Pixels, side: int) -> Tensor:
     return torch.from_numpy(np.dstack([*(blurred(colours, sigma) for sigma in COLOUR_BLURS), surround, *contrasts]))
 
 
+def sharpest(pixel_features: Tensor) -> np.ndarray:
+    """The least blurred of the features' Lab colours."""
+    return pixel_features[..., :3].contiguous().numpy()
+
+
 def with_squares(plain: Tensor) -> Tensor:
     """With products of the colour's parts, so that the target may lie between two colours of the background."""
     colour = plain[..., :3] - plain[..., :3].mean((0, 1))
