@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from calibration.pairings import other_references, strangers
+from calibration.pairings import with_pairings
 from calibration.recording import Recorder, Samples, record, recording_graph
 from calibration.regressions import fit_for_iou, fit_logistic
 from cgics_graph.evaluation.episodes import read_episodes
@@ -22,6 +22,7 @@ from cgics_graph.segmenters.lite.fitted import BIAS, FILE
 
 Table = dict[str, dict[str, float]]
 LIKENESS_ALONE = {"heat": 16.0, BIAS: -8.0}
+ABSENT_SHARE = 1 / 8  # of queries are taken to lack the target, since the cases' own share is arbitrary
 
 
 def fitted(samples: Sequence[Samples], like: Table) -> Table:
@@ -31,7 +32,9 @@ def fitted(samples: Sequence[Samples], like: Table) -> Table:
     table = {}
     for decision, weights in like.items():
         names = [name for name in weights if name != BIAS]
-        if decision.endswith(("presence", "quality")):
+        if decision.endswith("presence"):
+            values = fit_logistic(by_decision[decision], names, ABSENT_SHARE)
+        elif decision.endswith("quality"):
             values = fit_logistic(by_decision[decision], names)
         else:
             values = fit_for_iou(by_decision[decision], names)
@@ -47,8 +50,7 @@ def main(arguments: Any = None) -> None:
     parser.add_argument("--folds", type=Path, help="write here, for each source, the weights fitted without it")
     options = parser.parse_args(arguments)
 
-    episodes = read_episodes(options.episodes)
-    episodes += other_references(episodes) + strangers(episodes)
+    episodes = with_pairings(read_episodes(options.episodes))
     table: Table = json.loads(FILE.read_text("utf-8"))
     if options.fresh:
         table = {decision: {name: LIKENESS_ALONE.get(name, 0) for name in cues} for decision, cues in table.items()}

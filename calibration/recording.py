@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from rich.progress import track
 
-from calibration.pairings import markings
+from calibration.pairings import Case, cases_of
 from cgics_graph import Settings, build_graph
 from cgics_graph.evaluation.episodes import EvalEpisode, read_truth
 from cgics_graph.masks import iou
@@ -56,26 +56,26 @@ def recording_graph(recorder: Recorder) -> Any:
 def record(episodes: Sequence[EvalEpisode], graph: Any, recorder: Recorder) -> list[Samples]:
     samples = []
     for episode in track(episodes, "Recording"):
-        # A present target is drawn however doubtful it seems, and an absent one need not be drawn at all.
-        search = {"absence": False} if episode.query_mask else {"presence_threshold": 1}
-        first, *others = ({"image": image, "mask": read_truth(mask)[0]} for image, mask in episode.shots)
-        for marked in markings(first["mask"]):
+        for case in cases_of(episode):
             recorder.asked.clear()
-            given = {"references": [first | {"mask": marked}, *others], "query": episode.query_image}
-            mask = graph.invoke(given, context={"search": search})["mask"]
-            samples += [_labelled(episode, decision, cues, mask) for decision, cues in recorder.asked.items()]
+            # A present target is drawn however doubtful it seems, and an absent one need not be drawn at all.
+            search = {"absence": False} if case.truth else {"presence_threshold": 1}
+            mask = graph.invoke({"references": case.references, "query": case.query}, context={"search": search})[
+                "mask"
+            ]
+            samples += [_labelled(case, decision, cues, mask) for decision, cues in recorder.asked.items()]
     return samples
 
 
-def _labelled(episode: EvalEpisode, decision: str, cues: dict[str, Any], mask: np.ndarray) -> Samples:
+def _labelled(case: Case, decision: str, cues: dict[str, Any], mask: np.ndarray) -> Samples:
     def one(answer: float) -> Samples:
         values = {name: np.array([cue]) for name, cue in cues.items()}
-        return Samples(episode.source, decision, values, np.array([answer]), np.ones(1))
+        return Samples(case.source, decision, values, np.array([answer]), np.ones(1))
 
     if decision.endswith("presence"):
-        return one(float(episode.query_mask is not None))
-    assert episode.query_mask
-    truth, counts = read_truth(episode.query_mask)
+        return one(float(case.truth is not None))
+    assert case.truth
+    truth, counts = read_truth(case.truth)
     if decision.endswith("quality"):
         return one(iou(mask & counts, truth))
 
@@ -85,4 +85,4 @@ def _labelled(episode: EvalEpisode, decision: str, cues: dict[str, Any], mask: n
     chosen = np.random.default_rng(0).choice(chance.size, PIXELS, p=chance / chance.sum())
     values = {name: np.broadcast_to(cue, shape).ravel()[chosen] for name, cue in cues.items()}
     inside = share[chosen] / np.maximum(counted[chosen], 1e-6)
-    return Samples(episode.source, decision, values, inside, counted[chosen] / chance[chosen])
+    return Samples(case.source, decision, values, inside, counted[chosen] / chance[chosen])

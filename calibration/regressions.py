@@ -37,16 +37,20 @@ def fit_for_iou(samples: Sequence[Samples], names: Sequence[str]) -> np.ndarray:
     return minimize(loss, start, jac=True, method="L-BFGS-B").x
 
 
-def fit_logistic(samples: Sequence[Samples], names: Sequence[str]) -> np.ndarray:
+def fit_logistic(samples: Sequence[Samples], names: Sequence[str], false_share: float | None = None) -> np.ndarray:
+    """With `false_share`, the samples whose truth is 0 weigh that share of the whole, however many they are."""
     cues = np.concatenate([_inputs(sample, names) for sample in samples])[:, :-1].astype(float)
     truth = np.concatenate([sample.truth for sample in samples])
+    says = np.ones_like(truth)
+    if false_share is not None:
+        says = np.where(truth > 0, (1 - false_share) / np.mean(truth > 0), false_share / np.mean(truth == 0))
     centre, spread = cues.mean(0), cues.std(0) + 1e-6
     standard = (cues - centre) / spread
 
     def loss(weights: np.ndarray) -> float:
         log_odds = standard @ weights[:-1] + weights[-1]
         errors = np.logaddexp(0, log_odds) - truth * log_odds
-        return float(errors.mean() + LOGISTIC_PENALTY / 2 * weights[:-1] @ weights[:-1])
+        return float(np.mean(says * errors) + LOGISTIC_PENALTY / 2 * weights[:-1] @ weights[:-1])
 
     best = minimize(loss, np.zeros(len(names) + 1)).x
     slopes = best[:-1] / spread

@@ -14,9 +14,9 @@ from cgics_graph.io.references import Example
 from cgics_graph.masks import Region, iou
 from cgics_graph.models import int8
 from cgics_graph.segmenters.lite import colour, marks, network, objects
-from cgics_graph.segmenters.lite.by_objects import ByObjects
 from cgics_graph.segmenters.lite.closeups import Zoom, reference_views
 from cgics_graph.segmenters.lite.concepts import NAMES, VECTORS
+from cgics_graph.segmenters.lite.detections import stand_ins
 from cgics_graph.segmenters.lite.edges import enlarged, on_edges, shared_out
 from cgics_graph.segmenters.lite.proposals import SIDE, Proposal, merged, pick, snapped, warmest
 
@@ -74,9 +74,9 @@ def test_without_a_name_a_warm_class_vouches_for_its_other_members():
     warm, same, other = block(10, 10, 30, 30), block(10, 80, 30, 30), block(80, 10, 30, 30)
     heat = np.float32(warm + 0.55 * (same | other))
     proposals = [drawn(mask, kind=kind, sure=0.95) for mask, kind in ((warm, 3), (same, 3), (other, 7))]
-    alike = ByObjects(None, None, None)._by_detector(proposals, heat, None, frozenset())["alike"]
+    alike = stand_ins(proposals, heat, frozenset())
     assert alike[same].mean() > 0.8 > 0.6 > alike[other].mean()
-    unmarked_in_the_reference = ByObjects(None, None, None)._by_detector(proposals, heat, None, frozenset([3]))["alike"]
+    unmarked_in_the_reference = stand_ins(proposals, heat, frozenset([3]))
     assert not unmarked_in_the_reference[same].any()
 
 

@@ -11,11 +11,12 @@ from torch import Tensor
 from torch.nn import functional
 
 from cgics_graph.io.images import Photo
-from cgics_graph.masks import box_of, window_of
+from cgics_graph.masks import box_of
 from cgics_graph.segmenters.base import Target
 from cgics_graph.segmenters.lite import likeness
 from cgics_graph.segmenters.lite.closeups import Zoom
-from cgics_graph.segmenters.lite.concepts import FAINT, FAITHFUL, LIKELY, Concepts
+from cgics_graph.segmenters.lite.concepts import STILL_FITS, Concepts, Fit
+from cgics_graph.segmenters.lite.detections import Detections, StockName, stand_ins
 from cgics_graph.segmenters.lite.fitted import Weights
 from cgics_graph.segmenters.lite.lessons import RIDGE, Lesson, lesson_of, ruled_out
 from cgics_graph.segmenters.lite.maps import Map, log_share, resized
@@ -23,35 +24,14 @@ from cgics_graph.segmenters.lite.models import Features
 from cgics_graph.segmenters.lite.perception import Perception
 from cgics_graph.segmenters.lite.proposals import SIZE, Proposal, from_heat, merged, painted, pick, snapped, warmest
 
-FAITH = (0.2, 0.7)  # the RF at which a concept starts to count, and counts in full
-COLD = 0.3  # a detection of another class with no more heat than this in its box is not drawn
-LEAST_QM = 0.3  # detections of the concept are measured against its best one, or against this
 SECOND_SAY = 0.6  # of the second guess, beside the first
 CLOSE_UP_SAY = 0.7
+DECISIVE = 3.0  # SigLIP's log odds at which a name's fit is about three quarters of its utmost
+# A rear window looks much like a windscreen, and only its name tells them apart. So a clash of names rules a find out,
+# unless it looks so like the target that a name must be wrong.
+CLASH = (0.25, 0.4)  # where a clash starts to count, and counts in full
+UNMISTAKABLE = (0.68, 0.76)  # the same for the coverage that outweighs it
 COUNTER_MARGIN = 2  # the cost in coverage of being more like a counter-example than like the target
-
-
-class StockName(NamedTuple):
-    """A concept that is one of the detector's classes."""
-
-    phrase: str
-    rf: float
-    qm: float
-
-    @property
-    def faith(self) -> float:
-        """How far to rely on it, from 0 to 1."""
-        return float(np.interp(self.rf, FAITH, (0, 1)))
-
-    @property
-    def detected(self) -> float:
-        """How surely the target is detected in the query, from 0 to 1."""
-        return self.faith * self.qm
-
-    @property
-    def is_faithful(self) -> bool:
-        """Whether it fits well enough to be reported."""
-        return self.rf >= FAITHFUL
 
 
 class Sighting(NamedTuple):
@@ -74,7 +54,7 @@ class Sighting(NamedTuple):
 class ByObjects:
     def __init__(self, see: Perception, concepts: Concepts, weights: Weights) -> None:
         self._see = see
-        self._concepts = concepts
+        self._detections = Detections(see, concepts)
         self._weights = weights
 
     def sight(self, query: Photo, target: Target) -> Sighting:
@@ -85,8 +65,10 @@ class ByObjects:
         sharp = self._see.patches(query) @ (says @ torch.stack([lesson.sharp for lesson in lessons]))
         return Sighting(lessons, says, _heat(response), _heat(sharp.numpy()), float(response.max()))
 
-    def presence(self, query: Photo, target: Target, sighting: Sighting, name: StockName | None, fit: float) -> float:
-        """`fit` is how well an open phrase fits the most target-like place, from -1 to 1."""
+    def presence(
+        self, query: Photo, target: Target, sighting: Sighting, name: StockName | None, fit: Fit | None
+    ) -> float:
+        """`fit` is how well an open phrase fits the most target-like place."""
         patches = self._see.patches(query)
         # Is every part of the target somewhere in the query, and is that where the heat is?
         matches = [(patches.flatten(0, 1) @ lesson.patches.T).max(0) for lesson in sighting.lessons]
@@ -95,18 +77,18 @@ class ByObjects:
         look = likeness.look_of(patches, np.maximum(sighting.sharp - likeness.WARM, 0))
         resemblance = max(float(look @ functional.normalize(one.seen.look, dim=0)) for one in sighting.lessons)
         rival = max((float((self._see.patches(photo) @ look).max()) for photo in target.counterexamples), default=0)
-        return float(
-            self._weights.probability(
-                "objects_presence",
-                coverage=float(closeness.mean()) - COUNTER_MARGIN * max(0, rival - resemblance),
-                agreement=agreement,
-                resemblance=resemblance,
-                strength=sighting.strength,
-                detected=name.detected if name else 0,
-                expected=name.faith if name else 0,
-                name_fit=fit,
-            )
+        coverage = float(closeness.mean()) - COUNTER_MARGIN * max(0, rival - resemblance)
+        probability = self._weights.probability(
+            "objects_presence",
+            coverage=coverage,
+            agreement=agreement,
+            strength=sighting.strength,
+            detected=name.detected if name else 0,
+            expected=name.faith if name else 0,
+            name_fit=np.tanh((fit.log_odds - STILL_FITS) / DECISIVE) if fit else 0,
         )
+        other_kind = np.interp(fit.clash, CLASH, (0, 1)) * np.interp(coverage, UNMISTAKABLE, (1, 0)) if fit else 0
+        return float(probability * (1 - other_kind))
 
     def draw(
         self, query: Photo, sighting: Sighting, name: StockName | None, scenery: frozenset[int] | None
@@ -116,22 +98,30 @@ class ByObjects:
         `scenery` is the classes that the references show not to be the target. With None, the detector is not used.
         """
         many = any(lesson.many for lesson in sighting.lessons)
-        proposals = [] if scenery is None else self._detected(query, sighting.heat, name)
+        proposals = [] if scenery is None else self._detections.proposals(query, sighting.heat, name)
         proposals += from_heat(sighting.heat, partial(self._see.draw, query), many)
-        by_detector = self._by_detector(proposals, sighting.heat, name, scenery or frozenset())
         allowed = 1 - ruled_out(query, self._see.patches(query), sighting.lessons)
+        detected = name.detected if name else 0
+        shared = {
+            "warmest": warmest(sighting.blend, proposals),
+            "named": name.trust * painted((one, one.named) for one in proposals) if name else 0,
+            "boxed": self._detections.boxed(query, name),
+            "detected": detected,
+        }
+        alike = (1 - detected) * stand_ins(proposals, sighting.heat, scenery or frozenset())
 
         # A first guess teaches how the target looks in this very photo. So detections spread to objects that the
         # detector missed, and likeness vetoes those that it should not have found.
-        shared = {"warmest": warmest(sighting.blend, proposals), "named": by_detector["named"]}
-        first = self._first_guess(query, sighting, proposals, shared | by_detector) * allowed
+        first = self._first_guess(query, sighting, proposals, shared | {"alike": alike}) * allowed
         even, sharp = self._learnt_again(query, Features.CELLS, sighting, first)
         second = self._second_guess(even, sharp, sighting.heat, proposals, shared) * allowed
         probability = SECOND_SAY * second + (1 - SECOND_SAY) * first
         picked, quality = pick(proposals, probability)
         return merged(picked), probability, quality
 
-    def redrawn(self, query: Photo, sighting: Sighting, picked: list[Proposal], probability: Map) -> list[Proposal]:
+    def redrawn(
+        self, query: Photo, sighting: Sighting, name: StockName | None, picked: list[Proposal], probability: Map
+    ) -> list[Proposal]:
         """A small find, matched and drawn again from close up. Any other is returned as it is."""
         found = np.any([proposal.mask for proposal in picked], 0)
         if not picked or (zoom := Zoom.around(found)) is None:
@@ -146,38 +136,18 @@ class ByObjects:
         ]
         even, sharp = self._learnt_again(photo, Zoom.CELLS, sighting, guess)
         proposals = [new for new in again if new.mask.any()] + from_heat(even, draw, many=False) + before
-        cues = {"warmest": warmest((even + sharp) / 2, proposals), "named": painted((old, old.named) for old in before)}
+        cues = {
+            "warmest": warmest((even + sharp) / 2, proposals),
+            "named": painted((old, old.named) for old in before),
+            "boxed": zoom.enlarged(self._detections.boxed(query, name)),
+            "detected": name.detected if name else 0,
+        }
         closer = self._second_guess(even, sharp, even, proposals, cues)
         allowed = 1 - ruled_out(photo, self._see.patches(photo, Zoom.CELLS), sighting.lessons)
         # What runs into the close-up's border goes on beyond it, and would come back cut.
         whole = [proposal for proposal in proposals if not zoom.cuts(proposal.mask)]
         chosen, _ = pick(whole, CLOSE_UP_SAY * closer * allowed + (1 - CLOSE_UP_SAY) * guess)
         return [replace(new, logits=zoom.put_back(new.logits)) for new in merged(chosen)] or picked
-
-    def _detected(self, query: Photo, heat: Map, name: StockName | None) -> list[Proposal]:
-        found = self._see.detections(query)
-        sure = found.probabilities.max(1)
-        named = self._concepts.named(query, name.phrase) if name else np.zeros_like(sure)
-        is_warm = np.array([heat[window_of(box, SIZE)].max() > COLD for box in found.boxes])
-        outlines = self._concepts.outlines(query, (named > FAINT) | ((sure > LIKELY) & is_warm), named)
-        return [proposal for proposal in outlines if proposal.mask.any()]
-
-    def _by_detector(
-        self, proposals: Sequence[Proposal], heat: Map, name: StockName | None, scenery: frozenset[int]
-    ) -> dict[str, Any]:
-        """Where the detector sees the concept, where a class that looks like the target, and how far to expect it."""
-        detected = [(proposal, float(heat[proposal.mask].mean())) for proposal in proposals if proposal.sure]
-        class_heat: dict[int, float] = {}
-        for proposal, warmth in detected:
-            class_heat[proposal.kind] = max(class_heat.get(proposal.kind, 0), proposal.sure * warmth)
-        stand_ins = [proposal for proposal, _ in detected if proposal.kind not in scenery]
-        trust = name.faith / max(name.qm, LEAST_QM) if name else 0
-        detected_at_all = name.detected if name else 0
-        return {
-            "named": trust * painted((one, one.named) for one, _ in detected),
-            "alike": (1 - detected_at_all) * painted((one, one.sure * class_heat[one.kind]) for one in stand_ins),
-            "detected": detected_at_all,
-        }
 
     def _first_guess(
         self, query: Photo, sighting: Sighting, proposals: Sequence[Proposal], cues: dict[str, Any]

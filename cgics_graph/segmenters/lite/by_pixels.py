@@ -124,7 +124,9 @@ class ByPixels:
             guess = expit(SOFTENING * log_odds)
             neighbours = blurred(guess, NEIGHBOURS_BLUR)
             local_colour = matting.vote(lab, guess)
-            log_odds = self._weights.log_odds("pixels_outline", **cues, neighbours=neighbours, local_colour=local_colour)
+            log_odds = self._weights.log_odds(
+                "pixels_outline", **cues, neighbours=neighbours, local_colour=local_colour
+            )
         return log_odds
 
     def _lesson(self, example: Example, target: Target, cells: int) -> Lesson:

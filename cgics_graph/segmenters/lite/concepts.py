@@ -1,5 +1,6 @@
 """What a phrase means in a photo. DETR grounds COCO's classes, and SigLIP 2 any other phrase."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -34,10 +35,13 @@ CROP_MARGIN = 1.6
 LEAST_CROP = 1 / 6  # of the photo's side, since a tiny thing is known by its surroundings
 CONTEXT_SAY = 0.5  # of the whole crop, beside the target's own patches
 STILL_FITS = -1.5  # the log odds down to which a name that is already believed is kept
-SYNONYM = 0.96  # phrases whose vectors have this cosine are not rivals
+SYNONYM = 0.95  # phrases whose vectors have this cosine are not rivals
 WINDOW = 3  # a phrase is sought in windows of this many of SigLIP's cells
-# SigLIP overrules the detector when it has a sure name, and their joint log odds of the detector's are under this.
+# SigLIP overrules the detector when their joint log odds of the detector's class are under this.
 CONTRADICTED = -5.5
+ONLY_A_PART = -2.5  # or when its own are under this, and the target is a part of what was detected:
+WITHIN = 0.95  # this much of it lies inside,
+PART = 2 / 3  # and it fills less than this
 UNDOUBTED = 0.995  # a detection this sure is not checked, which spares most everyday photos a model
 
 
@@ -46,6 +50,18 @@ class StockClass(NamedTuple):
 
     names: list[str]
     rf: float
+
+
+class Fit(NamedTuple):
+    """How well an open phrase fits a find."""
+
+    log_odds: float
+    clash: float
+    """From 0 to 1: how surely the find has one listed name, and the references' targets another."""
+
+    @property
+    def holds(self) -> bool:
+        return self.log_odds > STILL_FITS
 
 
 class Concepts:
@@ -149,19 +165,40 @@ class Concepts:
     def log_odds(self, looks: np.ndarray, phrase: str) -> np.ndarray:
         """That each look is the phrase, and not any other of the listed names."""
         vector = self._vector(phrase)
-        _, vectors = self._lexicon
-        rivals = vectors[vectors @ vector < SYNONYM]
+        names, vectors = self._lexicon
+        is_a_kind_of_it = np.char.endswith(names, f" {phrase}")  # "rear window" is no rival of "window"
+        rivals = vectors[(vectors @ vector < SYNONYM) & ~is_a_kind_of_it]
         sharpness = self._see.matcher.sharpness
         return sharpness * (looks @ vector) - logsumexp(sharpness * (looks @ rivals.T), axis=-1)
 
+    def fit(self, query: Photo, region: Mask, phrase: str, examples: Sequence[Example]) -> Fit:
+        look = self.look_at(query, region)
+        found = self._chances(look)
+        clashes = []
+        for example in examples:
+            marked = self._chances(self._marked(example))
+            in_common = np.sqrt(marked * found).sum()
+            clashes.append(marked.max() * found.max() * (1 - in_common))
+        return Fit(float(self.log_odds(look, phrase)), float(min(clashes)))
+
+    def _chances(self, look: np.ndarray) -> np.ndarray:
+        """Of each of the listed names."""
+        return softmax(self._see.matcher.sharpness * (self._lexicon[1] @ look))
+
     def _is_contradicted(self, example: Example, phrase: str) -> bool:
-        """The detector calls a butterfly a kite or an umbrella, having no better class."""
+        """The detector calls a butterfly a kite, having no better class, and a bumper a car, knowing no parts."""
         sure = float(self.named(example.photo, phrase).max())
-        if not FAINT <= sure < UNDOUBTED:
+        if sure < FAINT:
             return False
-        look = self._marked(example)
-        has_sure_name = softmax(self._see.matcher.sharpness * (self._lexicon[1] @ look)).max() > 0.5
-        return bool(has_sure_name and logit(sure) + self._class_odds(example, phrase) < CONTRADICTED)
+        if self._is_part_of(example, phrase) and self._class_odds(example, phrase) < ONLY_A_PART:
+            return True
+        return sure < UNDOUBTED and bool(logit(sure) + self._class_odds(example, phrase) < CONTRADICTED)
+
+    def _is_part_of(self, example: Example, phrase: str) -> bool:
+        """Whether the target lies within larger objects of the detector's class."""
+        drawn, marked = self.mask(example.photo, phrase) > 0, resized(example.mask, SIZE) > 0.5
+        is_within = np.count_nonzero(drawn & marked) > WITHIN * np.count_nonzero(marked)
+        return is_within and fidelity(drawn, marked, complete=False) < PART
 
     def _is_vouched_for(self, example: Example, phrase: str) -> bool:
         """Whether SigLIP takes the phrase for the name of a target that the detector misses, or draws badly."""

@@ -16,8 +16,9 @@ from cgics_graph.models.compute import dtype_name, exclusive, pick_device, pick_
 from cgics_graph.models.info import ModelInfo
 from cgics_graph.segmenters.base import Answer, Prompt, Reach, Segmenter, Target
 from cgics_graph.segmenters.lite import by_pixels, edges, likeness, marks, objects
-from cgics_graph.segmenters.lite.by_objects import FAITH, ByObjects, Sighting, StockName
-from cgics_graph.segmenters.lite.concepts import STILL_FITS, Concepts
+from cgics_graph.segmenters.lite.by_objects import ByObjects, Sighting
+from cgics_graph.segmenters.lite.concepts import Concepts, Fit
+from cgics_graph.segmenters.lite.detections import FAITH, StockName
 from cgics_graph.segmenters.lite.fitted import SOFTENING, Weights
 from cgics_graph.segmenters.lite.lessons import lesson_of
 from cgics_graph.segmenters.lite.maps import Map, resized
@@ -27,13 +28,12 @@ from cgics_graph.segmenters.lite.proposals import SIDE, expected_iou
 from cgics_graph.segmenters.shapes import marked_objects, marked_thickness, thickness_of
 from cgics_graph.settings import SearchSettings, SegmenterSettings
 
-RECIPE = 4
+RECIPE = 5
 CACHE_MB = 256
 THIN = 3.5 / Features.CELLS  # objects under this share of the photo's side may be decided pixel by pixel
 WINDING = 0.6  # a shape that fills less of its convex hull than this is a crack or a road, not a blob
 SCATTERED = 10  # so many thin warm pieces in a query are a crowd, whatever the references show
 SURE = 0.95  # a detection this sure of a faithful concept stands, even if likeness cannot see it
-DECISIVE = 3.0  # SigLIP's log odds at which a name's fit is about three quarters of its utmost
 Drawing = tuple[list[tuple[float, Region]], float]
 """Objects with their scores, and how good their mask is likely to be."""
 
@@ -128,10 +128,9 @@ class LiteSegmenter(Segmenter):
         presence = self._by_pixels.presence(sighting)
         if is_absent(presence, settings):
             return Answer(presence, used_concept=False)
-        name_odds = self._name_odds(query, likeness.of_peak(sighting.response), phrase)
+        fit = self._fit(query, target, likeness.of_peak(sighting.response), phrase)
         instances, quality = self._drawn_by_pixels(query, target, sighting)
-        used_concept = name_odds is not None and name_odds > STILL_FITS
-        return Answer(presence, instances, quality=quality, used_concept=used_concept)
+        return Answer(presence, instances, quality=quality, used_concept=bool(fit and fit.holds))
 
     def _drawn_by_pixels(self, query: Photo, target: Target, sighting: by_pixels.Sighting) -> Drawing:
         log_odds = self._by_pixels.log_odds(query, sighting)
@@ -147,11 +146,10 @@ class LiteSegmenter(Segmenter):
         self, query: Photo, target: Target, name: StockName | None, phrase: str | None, settings: SearchSettings
     ) -> Answer:
         sighting = self._by_objects.sight(query, target)
-        name_odds = self._name_odds(query, sighting.sharp, phrase)
-        fit = 0 if name_odds is None else float(np.tanh((name_odds - STILL_FITS) / DECISIVE))
+        fit = self._fit(query, target, sighting.sharp, phrase)
         presence = self._by_objects.presence(query, target, sighting, name, fit)
         is_faithful = name is not None and name.is_faithful
-        used_concept = bool(is_faithful or fit > 0)
+        used_concept = is_faithful or bool(fit and fit.holds)
         if is_absent(presence, settings):
             return Answer(presence, used_concept=bool(is_faithful or phrase))  # SAM need not see this photo
 
@@ -169,19 +167,19 @@ class LiteSegmenter(Segmenter):
     ) -> Drawing:
         scenery = frozenset().union(*map(self._concepts.scenery, target.examples)) if detect else None
         picked, probability, expected = self._by_objects.draw(query, sighting, name, scenery)
-        picked = self._by_objects.redrawn(query, sighting, picked, probability)
+        picked = self._by_objects.redrawn(query, sighting, name, picked, probability)
         drawn = edges.shared_out(query.pixels, [proposal.logits for proposal in picked])
         drawings = [(region, bool(name) and one.named > 0) for region, one in zip(drawn, picked, strict=True)]
         found = objects.from_drawings([pair for pair in drawings if not pair[0].empty], self._marked(query, target))
         quality = self._weights.probability("objects_quality", expected_iou=expected)
         return _scored(found, probability, query), float(quality)
 
-    def _name_odds(self, query: Photo, heat: Map, phrase: str | None) -> float | None:
-        """The log odds that the query's most target-like place is an open phrase."""
+    def _fit(self, query: Photo, target: Target, heat: Map, phrase: str | None) -> Fit | None:
+        """How well an open phrase fits the query's most target-like place."""
         pieces = likeness.warm_pieces(heat, 1)
         if phrase is None or not pieces:
             return None
-        return float(self._concepts.log_odds(self._concepts.look_at(query, pieces[0][1]), phrase))
+        return self._concepts.fit(query, pieces[0][1], phrase, target.examples)
 
     def _named_alone(self, query: Photo, concept: Candidate) -> Answer:
         return Answer(concept.qm or 0, self._concepts.instances(query, concept.phrase), quality=concept.rf)

@@ -1,0 +1,80 @@
+"""What the detector says of a query: masks to choose from, and where the concept or a stand-in for it is."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from cgics_graph.io.images import Photo
+from cgics_graph.masks import window_of
+from cgics_graph.segmenters.lite.concepts import FAINT, FAITHFUL, LIKELY, Concepts
+from cgics_graph.segmenters.lite.maps import Map
+from cgics_graph.segmenters.lite.perception import Perception
+from cgics_graph.segmenters.lite.proposals import SIZE, Proposal, painted
+
+FAITH = (0.2, 0.7)  # the RF at which a concept starts to count, and counts in full
+COLD = 0.3  # a detection of another class with no more heat than this in its box is not drawn
+LEAST_QM = 0.3  # detections of the concept are measured against its best one, or against this
+
+
+class StockName(NamedTuple):
+    """A concept that is one of the detector's classes."""
+
+    phrase: str
+    rf: float
+    qm: float
+
+    @property
+    def faith(self) -> float:
+        """How far to rely on it, from 0 to 1."""
+        return float(np.interp(self.rf, FAITH, (0, 1)))
+
+    @property
+    def detected(self) -> float:
+        """How surely the target is detected in the query, from 0 to 1."""
+        return self.faith * self.qm
+
+    @property
+    def trust(self) -> float:
+        """What one of its detections is worth, beside its best one in the query."""
+        return self.faith / max(self.qm, LEAST_QM)
+
+    @property
+    def is_faithful(self) -> bool:
+        """Whether it fits well enough to be reported."""
+        return self.rf >= FAITHFUL
+
+
+class Detections:
+    def __init__(self, see: Perception, concepts: Concepts) -> None:
+        self._see = see
+        self._concepts = concepts
+
+    def proposals(self, query: Photo, heat: Map, name: StockName | None) -> list[Proposal]:
+        found = self._see.detections(query)
+        sure = found.probabilities.max(1)
+        named = self._concepts.named(query, name.phrase) if name else np.zeros_like(sure)
+        is_warm = np.array([heat[window_of(box, SIZE)].max() > COLD for box in found.boxes])
+        outlines = self._concepts.outlines(query, (named > FAINT) | ((sure > LIKELY) & is_warm), named)
+        return [proposal for proposal in outlines if proposal.mask.any()]
+
+    def boxed(self, query: Photo, name: StockName | None) -> Map:
+        """The concept's boxes. They also hold what SAM leaves out, such as a sofa's other end."""
+        canvas = np.zeros(SIZE, np.float32)
+        if name is None:
+            return canvas
+        named = self._concepts.named(query, name.phrase)
+        for index in np.flatnonzero(named > FAINT):
+            window = window_of(self._see.detections(query).boxes[index], SIZE)
+            canvas[window] = np.maximum(canvas[window], named[index])
+        return name.trust * canvas
+
+
+def stand_ins(proposals: Sequence[Proposal], heat: Map, scenery: frozenset[int]) -> Map:
+    """Where the detector sees a class of which some member looks like the target."""
+    detected = [proposal for proposal in proposals if proposal.sure and proposal.kind not in scenery]
+    class_heat: dict[int, float] = {}
+    for proposal in detected:
+        warmth = proposal.sure * float(heat[proposal.mask].mean())
+        class_heat[proposal.kind] = max(class_heat.get(proposal.kind, 0), warmth)
+    return painted((one, one.sure * class_heat[one.kind]) for one in detected)
