@@ -28,6 +28,7 @@ class Case(NamedTuple):
     query: str | Pixels
     truth: str | None
     """The query's mask. None if it lacks the target."""
+    is_damaged: bool = False
 
 
 def with_pairings(episodes: Sequence[EvalEpisode]) -> list[EvalEpisode]:
@@ -42,7 +43,7 @@ def cases_of(episode: EvalEpisode) -> Iterator[Case]:
     # The seed is the episode's own, so that it makes the same cases whichever others are run.
     random = np.random.default_rng(zlib.crc32(f"{episode.id} {episode.shots[0][1].rsplit('/')[-1]}".encode()))
     if random.integers(DAMAGED_EVERY) == 0:
-        yield plain._replace(references=[_damaged(first, random), *others])
+        yield plain._replace(references=[_damaged(first, random), *others], is_damaged=True)
     if episode.query_mask and (window := beside(read_truth(episode.query_mask)[0])):
         yield plain._replace(query=load_photo(episode.query_image).full_pixels()[window], truth=None)
 

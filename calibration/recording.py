@@ -58,11 +58,12 @@ def record(episodes: Sequence[EvalEpisode], graph: Any, recorder: Recorder) -> l
     for episode in track(episodes, "Recording"):
         for case in cases_of(episode):
             recorder.asked.clear()
-            # A present target is drawn however doubtful it seems, and an absent one need not be drawn at all.
-            search = {"absence": False} if case.truth else {"presence_threshold": 1}
-            mask = graph.invoke({"references": case.references, "query": case.query}, context={"search": search})[
-                "mask"
-            ]
+            # A present target is drawn however doubtful it seems. A damaged reference teaches presence only, since
+            # it would loosen the outlines that sound ones get.
+            is_drawn = case.truth is not None and not case.is_damaged
+            search = {"absence": False} if is_drawn else {"presence_threshold": 1}
+            given = {"references": case.references, "query": case.query}
+            mask = graph.invoke(given, context={"search": search})["mask"]
             samples += [_labelled(case, decision, cues, mask) for decision, cues in recorder.asked.items()]
     return samples
 

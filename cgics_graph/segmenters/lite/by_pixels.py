@@ -75,7 +75,8 @@ class ByPixels:
         lessons = [self._lesson(example, target, cells) for example in target.examples]
         says = likeness.says(patches @ torch.stack([lesson.direction for lesson in lessons], 1))
         taught = likeness.pooled([lesson.seen for lesson in lessons], says * len(lessons))
-        return Sighting(patches, lessons, says, taught, (patches @ likeness.solve(taught)).numpy())
+        direction = likeness.solve(taught) if len(lessons) > 1 else lessons[0].direction
+        return Sighting(patches, lessons, says, taught, (patches @ direction).numpy())
 
     def presence(self, sighting: Sighting) -> float:
         heat = likeness.of_peak(sighting.response, PEAK)

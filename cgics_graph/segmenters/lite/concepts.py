@@ -39,9 +39,11 @@ SYNONYM = 0.95  # phrases whose vectors have this cosine are not rivals
 WINDOW = 3  # a phrase is sought in windows of this many of SigLIP's cells
 # SigLIP overrules the detector when their joint log odds of the detector's class are under this.
 CONTRADICTED = -5.5
-ONLY_A_PART = -2.5  # or when its own are under this, and the target is a part of what was detected:
-WITHIN = 0.95  # this much of it lies inside,
-PART = 2 / 3  # and it fills less than this
+DETECTORS_SAY = 2.5  # the most that the detector adds to them
+# It also does when its own are under this, and the target is a part of what was detected.
+ONLY_A_PART = -2.5
+WITHIN = 0.95  # a part has this much of its area inside the whole,
+PART = 2 / 3  # and fills less than this of it
 UNDOUBTED = 0.995  # a detection this sure is not checked, which spares most everyday photos a model
 
 
@@ -58,10 +60,6 @@ class Fit(NamedTuple):
     log_odds: float
     clash: float
     """From 0 to 1: how surely the find has one listed name, and the references' targets another."""
-
-    @property
-    def holds(self) -> bool:
-        return self.log_odds > STILL_FITS
 
 
 class Concepts:
@@ -192,7 +190,9 @@ class Concepts:
             return False
         if self._is_part_of(example, phrase) and self._class_odds(example, phrase) < ONLY_A_PART:
             return True
-        return sure < UNDOUBTED and bool(logit(sure) + self._class_odds(example, phrase) < CONTRADICTED)
+        return sure < UNDOUBTED and bool(
+            min(logit(sure), DETECTORS_SAY) + self._class_odds(example, phrase) < CONTRADICTED
+        )
 
     def _is_part_of(self, example: Example, phrase: str) -> bool:
         """Whether the target lies within larger objects of the detector's class."""

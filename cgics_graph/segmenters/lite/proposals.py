@@ -7,6 +7,7 @@ from typing import Any
 
 import cv2
 import numpy as np
+import torch
 
 from cgics_graph.masks import Mask
 from cgics_graph.segmenters.lite.likeness import WARM, warm_pieces
@@ -28,7 +29,7 @@ ROUGH_SLOPE = 10  # turns heat into logits as steep as SAM's
 ROUGH = 0.88  # what a hit is worth in a mask without SAM's edges
 UNCOVERED = 0.7  # what heat is worth where SAM has drawn nothing
 LEAST_VOTE = 0.05
-UNLIKELY = 0.1  # a pixel with less probability than this is not counted on
+LEVELS = np.linspace(0.05, 0.95, 10)  # as shares of the highest probability
 LEAST_GAIN = 0.002  # in expected IoU
 INSIDE = 0.3  # a proposal with this share in a larger one is a part of it
 
@@ -112,40 +113,41 @@ def expected_iou(hits: Any, area: Any, target_area: Any) -> Any:
 def pick(proposals: Sequence[Proposal], probability: Map) -> tuple[list[Proposal], float]:
     """Add proposals, or cut them out, while that raises the IoU to be expected under `probability`.
 
-    Cutting out takes the rider off the motorcycle. Returns what is left of those added, and that IoU.
+    A doubtful region is the target as a whole or not at all. So the IoU is averaged over possible truths, each being
+    the pixels above one level, and a large doubtful region cannot outweigh a small sure one. Cutting out takes the
+    rider off the motorcycle. Returns what is left of those added, and that IoU.
     """
     if not proposals:
         return [], 0
-    worth = np.where(probability > min(UNLIKELY, probability.max() / 2), probability, 0).ravel()
-    masks = np.array([proposal.mask.ravel() for proposal in proposals], np.float32)
-    is_drawn = np.array([proposal.quality > 0 for proposal in proposals])
+    truths = torch.from_numpy(probability.reshape(-1, 1) > LEVELS * probability.max()).float()
+    masks = torch.from_numpy(np.array([proposal.mask.ravel() for proposal in proposals], np.float32))
+    is_drawn = torch.tensor([proposal.quality > 0 for proposal in proposals])
+    worth = torch.where(is_drawn, 1, ROUGH)[:, None]
+    all_hits, all_areas, true_areas = masks @ truths, masks.sum(1, keepdim=True), truths.sum(0)
 
-    def within_each(values: np.ndarray) -> np.ndarray:
-        return np.einsum("pi,i", masks, values)  # unlike `@`, this starts no threads beside PyTorch's
-
-    taken = np.zeros_like(worth)
+    taken = torch.zeros(len(truths), 1)
+    hits = torch.zeros(len(LEVELS))
     picked: list[Proposal] = []
     best = 0.0
-    hit = 0.0
     while True:
-        area = taken.sum()
-        hits_if_added = hit + within_each(worth * (1 - taken)) * np.where(is_drawn, 1, ROUGH)
-        if_added = expected_iou(hits_if_added, area + within_each(1 - taken), worth.sum())
-        hits_if_cut = hit - within_each(worth * taken)
-        if_cut = np.where(is_drawn, expected_iou(hits_if_cut, area - within_each(taken), worth.sum()), 0)
+        taken_hits, taken_areas = masks @ (truths * taken), masks @ taken
+        hits_if_added = hits + worth * (all_hits - taken_hits)
+        if_added = expected_iou(hits_if_added, taken.sum() + all_areas - taken_areas, true_areas).mean(1)
+        hits_if_cut = hits - taken_hits
+        if_cut = torch.where(is_drawn, expected_iou(hits_if_cut, taken.sum() - taken_areas, true_areas).mean(1), 0)
         if max(if_added.max(), if_cut.max()) <= best + LEAST_GAIN:
             return [proposal for proposal in picked if proposal.mask.any()], best
 
         if if_added.max() >= if_cut.max():
             index = int(if_added.argmax())
-            best, hit = float(if_added[index]), hits_if_added[index]
+            best, hits = float(if_added[index]), hits_if_added[index]
             picked.append(proposals[index])
-            taken = np.maximum(taken, masks[index])
+            taken = torch.maximum(taken, masks[index, :, None])
         else:
             index = int(if_cut.argmax())
-            best, hit = float(if_cut[index]), hits_if_cut[index]
+            best, hits = float(if_cut[index]), hits_if_cut[index]
             picked = [replace(kept, logits=np.minimum(kept.logits, -proposals[index].logits)) for kept in picked]
-            taken = np.minimum(taken, 1 - masks[index])
+            taken = torch.minimum(taken, 1 - masks[index, :, None])
 
 
 def merged(picked: Sequence[Proposal]) -> list[Proposal]:

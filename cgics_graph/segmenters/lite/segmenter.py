@@ -17,7 +17,7 @@ from cgics_graph.models.info import ModelInfo
 from cgics_graph.segmenters.base import Answer, Prompt, Reach, Segmenter, Target
 from cgics_graph.segmenters.lite import by_pixels, edges, likeness, marks, objects
 from cgics_graph.segmenters.lite.by_objects import ByObjects, Sighting
-from cgics_graph.segmenters.lite.concepts import Concepts, Fit
+from cgics_graph.segmenters.lite.concepts import STILL_FITS, Concepts, Fit
 from cgics_graph.segmenters.lite.detections import FAITH, StockName
 from cgics_graph.segmenters.lite.fitted import SOFTENING, Weights
 from cgics_graph.segmenters.lite.lessons import lesson_of
@@ -34,6 +34,7 @@ THIN = 3.5 / Features.CELLS  # objects under this share of the photo's side may 
 WINDING = 0.6  # a shape that fills less of its convex hull than this is a crack or a road, not a blob
 SCATTERED = 10  # so many thin warm pieces in a query are a crowd, whatever the references show
 SURE = 0.95  # a detection this sure of a faithful concept stands, even if likeness cannot see it
+SEEN = 0.5  # a QM
 Drawing = tuple[list[tuple[float, Region]], float]
 """Objects with their scores, and how good their mask is likely to be."""
 
@@ -98,12 +99,12 @@ class LiteSegmenter(Segmenter):
         if concept and not prompt.exemplars:
             return self._named_alone(query, concept)
         name: StockName | None = None
-        phrase: str | None = None  # a concept that is none of the detector's classes
+        phrase: Candidate | None = None  # a concept that is none of the detector's classes
         if concept and concept.rf > FAITH[0]:
             if all(self._concepts.means_class(example, concept.phrase) for example in target.examples):
                 name = StockName(concept.phrase, concept.rf, concept.qm or 0)
             else:
-                phrase = concept.phrase
+                phrase = concept
 
         if self._suits_pixels(query, target, name):
             return self._pixel_by_pixel(query, target, phrase, settings)
@@ -123,14 +124,16 @@ class LiteSegmenter(Segmenter):
         is_crowd = any(lesson_of(example, target.counterexamples, self._see).many for example in target.examples)
         return is_crowd or self._marked(query, target).solidity < WINDING
 
-    def _pixel_by_pixel(self, query: Photo, target: Target, phrase: str | None, settings: SearchSettings) -> Answer:
+    def _pixel_by_pixel(
+        self, query: Photo, target: Target, phrase: Candidate | None, settings: SearchSettings
+    ) -> Answer:
         sighting = self._by_pixels.sight(query, target, self._thickness(target))
         presence = self._by_pixels.presence(sighting)
         if is_absent(presence, settings):
             return Answer(presence, used_concept=False)
         fit = self._fit(query, target, likeness.of_peak(sighting.response), phrase)
         instances, quality = self._drawn_by_pixels(query, target, sighting)
-        return Answer(presence, instances, quality=quality, used_concept=bool(fit and fit.holds))
+        return Answer(presence, instances, quality=quality, used_concept=_fits_query(phrase, fit))
 
     def _drawn_by_pixels(self, query: Photo, target: Target, sighting: by_pixels.Sighting) -> Drawing:
         log_odds = self._by_pixels.log_odds(query, sighting)
@@ -143,13 +146,13 @@ class LiteSegmenter(Segmenter):
         return _scored(found, probability, query), float(quality)
 
     def _object_by_object(
-        self, query: Photo, target: Target, name: StockName | None, phrase: str | None, settings: SearchSettings
+        self, query: Photo, target: Target, name: StockName | None, phrase: Candidate | None, settings: SearchSettings
     ) -> Answer:
         sighting = self._by_objects.sight(query, target)
         fit = self._fit(query, target, sighting.sharp, phrase)
         presence = self._by_objects.presence(query, target, sighting, name, fit)
         is_faithful = name is not None and name.is_faithful
-        used_concept = is_faithful or bool(fit and fit.holds)
+        used_concept = is_faithful or _fits_query(phrase, fit)
         if is_absent(presence, settings):
             return Answer(presence, used_concept=bool(is_faithful or phrase))  # SAM need not see this photo
 
@@ -171,15 +174,15 @@ class LiteSegmenter(Segmenter):
         drawn = edges.shared_out(query.pixels, [proposal.logits for proposal in picked])
         drawings = [(region, bool(name) and one.named > 0) for region, one in zip(drawn, picked, strict=True)]
         found = objects.from_drawings([pair for pair in drawings if not pair[0].empty], self._marked(query, target))
-        quality = self._weights.probability("objects_quality", expected_iou=expected)
+        quality = self._weights.probability("objects_quality", expected_iou=expected, peak=probability.max())
         return _scored(found, probability, query), float(quality)
 
-    def _fit(self, query: Photo, target: Target, heat: Map, phrase: str | None) -> Fit | None:
+    def _fit(self, query: Photo, target: Target, heat: Map, phrase: Candidate | None) -> Fit | None:
         """How well an open phrase fits the query's most target-like place."""
         pieces = likeness.warm_pieces(heat, 1)
         if phrase is None or not pieces:
             return None
-        return self._concepts.fit(query, pieces[0][1], phrase, target.examples)
+        return self._concepts.fit(query, pieces[0][1], phrase.phrase, target.examples)
 
     def _named_alone(self, query: Photo, concept: Candidate) -> Answer:
         return Answer(concept.qm or 0, self._concepts.instances(query, concept.phrase), quality=concept.rf)
@@ -195,6 +198,13 @@ class LiteSegmenter(Segmenter):
             return self.cache.get_or_make(("shapes", example.key), lambda: objects.measure(example))
 
         return objects.together([measure(example) for example in target.examples], query.pixels.shape)
+
+
+def _fits_query(phrase: Candidate | None, fit: Fit | None) -> bool:
+    """Whether an open phrase, which fits the references, also fits the find or is plainly seen in the query."""
+    if phrase is None or fit is None:
+        return False
+    return fit.log_odds > STILL_FITS or (phrase.qm or 0) > SEEN
 
 
 def _is_scattered(heat: Map, marked: float) -> bool:
