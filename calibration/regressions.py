@@ -1,6 +1,5 @@
 """The two fits. Each returns a weight for each named cue, and then the bias."""
 
-from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,7 +9,6 @@ from scipy.special import expit
 from calibration.recording import Samples
 
 IOU_PENALTY = 3e-5  # without one, the best IoU is at infinitely large weights
-FULL_SAY = 30  # a source with fewer cases counts for less
 LOGISTIC_PENALTY = 3e-3  # on the weights of standardised cues
 
 
@@ -19,13 +17,10 @@ def _inputs(sample: Samples, names: Sequence[str]) -> np.ndarray:
 
 
 def fit_for_iou(samples: Sequence[Samples], names: Sequence[str]) -> np.ndarray:
-    """Maximise the mean IoU between the probabilities and the truth. A source with many cases has no more say."""
+    """Maximise the mean over episodes of the IoU between the probabilities and the truth."""
     samples = [sample for sample in samples if sample.truth @ sample.weights > 0]
     inputs = np.stack([_inputs(sample, names) for sample in samples])
-    sizes = Counter(sample.source for sample in samples)
-    says = np.array([[1 / max(sizes[sample.source], FULL_SAY)] for sample in samples])
-    says /= says.sum()
-    # Each case is scaled so that its target has an area of 1.
+    # Each episode is scaled so that its target has an area of 1.
     scaled = np.stack([sample.weights / (sample.truth @ sample.weights) for sample in samples])
     target = scaled * np.stack([sample.truth for sample in samples])
     background = scaled - target
@@ -35,9 +30,8 @@ def fit_for_iou(samples: Sequence[Samples], names: Sequence[str]) -> np.ndarray:
         intersection = (probability * target).sum(1, keepdims=True)
         union = 1 + (probability * background).sum(1, keepdims=True)
         slope = (target / union - background * intersection / union**2) * probability * (1 - probability)
-        gradient = -np.einsum("ep,epc->c", says * slope, inputs)
-        mean_iou = np.sum(says * intersection / union)
-        return -mean_iou + IOU_PENALTY * weights @ weights, gradient + 2 * IOU_PENALTY * weights
+        gradient = -np.einsum("ep,epc->c", slope, inputs) / len(inputs)
+        return -(intersection / union).mean() + IOU_PENALTY * weights @ weights, gradient + 2 * IOU_PENALTY * weights
 
     start = np.array([*(6.0 if name == "heat" else 0.0 for name in names), -3.0])
     return minimize(loss, start, jac=True, method="L-BFGS-B").x

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -16,16 +16,19 @@ from cgics_graph.segmenters.base import Target
 from cgics_graph.segmenters.lite import likeness
 from cgics_graph.segmenters.lite.closeups import Zoom
 from cgics_graph.segmenters.lite.concepts import STILL_FITS, Concepts, Fit
-from cgics_graph.segmenters.lite.detections import Detections, StockName, stand_ins
+from cgics_graph.segmenters.lite.detections import Cues, Detections, StockName, stand_ins
 from cgics_graph.segmenters.lite.fitted import Weights
 from cgics_graph.segmenters.lite.lessons import RIDGE, Lesson, lesson_of, ruled_out
 from cgics_graph.segmenters.lite.maps import Map, log_share, resized
 from cgics_graph.segmenters.lite.models import Features
 from cgics_graph.segmenters.lite.perception import Perception
-from cgics_graph.segmenters.lite.proposals import SIZE, Proposal, from_heat, merged, painted, pick, snapped, warmest
+from cgics_graph.segmenters.lite.proposals import SIZE, Proposal, from_heat, merged, pick, snapped, warmest
 
 SECOND_SAY = 0.6  # of the second guess, beside the first
 CLOSE_UP_SAY = 0.7
+# Weights fitted for the best IoU lean towards taking doubtful pixels in, and SAM's masks round a find up to whole
+# things. Unless the detector shows that the target is a whole thing, this much is taken off the log odds.
+CAUTION = 0.5
 DECISIVE = 3.0  # SigLIP's log odds at which a name's fit is about three quarters of its utmost
 # A rear window looks much like a windscreen, and only its name tells them apart. So a clash of names rules a find out,
 # unless it looks so like the target that a name must be wrong.
@@ -101,18 +104,12 @@ class ByObjects:
         proposals = [] if scenery is None else self._detections.proposals(query, sighting.heat, name)
         proposals += from_heat(sighting.heat, partial(self._see.draw, query), many)
         allowed = 1 - ruled_out(query, self._see.patches(query), sighting.lessons)
-        detected = name.detected if name else 0
-        shared = {
-            "warmest": warmest(sighting.blend, proposals),
-            "named": name.trust * painted((one, one.named) for one in proposals) if name else 0,
-            "boxed": self._detections.boxed(query, name),
-            "detected": detected,
-        }
-        alike = (1 - detected) * stand_ins(proposals, sighting.heat, scenery or frozenset())
+        name_cues = self._detections.cues(query, proposals, name)
+        shared = {"warmest": warmest(sighting.blend, proposals), **name_cues}
 
         # A first guess teaches how the target looks in this very photo. So detections spread to objects that the
         # detector missed, and likeness vetoes those that it should not have found.
-        first = self._first_guess(query, sighting, proposals, shared | {"alike": alike}) * allowed
+        first = self._first_guess(query, sighting, proposals, scenery or frozenset(), shared) * allowed
         even, sharp = self._learnt_again(query, Features.CELLS, sighting, first)
         second = self._second_guess(even, sharp, sighting.heat, proposals, shared) * allowed
         probability = SECOND_SAY * second + (1 - SECOND_SAY) * first
@@ -136,12 +133,8 @@ class ByObjects:
         ]
         even, sharp = self._learnt_again(photo, Zoom.CELLS, sighting, guess)
         proposals = [new for new in again if new.mask.any()] + from_heat(even, draw, many=False) + before
-        cues = {
-            "warmest": warmest((even + sharp) / 2, proposals),
-            "named": painted((old, old.named) for old in before),
-            "boxed": zoom.enlarged(self._detections.boxed(query, name)),
-            "detected": name.detected if name else 0,
-        }
+        cues = {"warmest": warmest((even + sharp) / 2, proposals)}
+        cues |= {cue: zoom.enlarged(values) for cue, values in self._detections.cues(query, picked, name).items()}
         closer = self._second_guess(even, sharp, even, proposals, cues)
         allowed = 1 - ruled_out(photo, self._see.patches(photo, Zoom.CELLS), sighting.lessons)
         # What runs into the close-up's border goes on beyond it, and would come back cut.
@@ -150,21 +143,23 @@ class ByObjects:
         return [replace(new, logits=zoom.put_back(new.logits)) for new in merged(chosen)] or picked
 
     def _first_guess(
-        self, query: Photo, sighting: Sighting, proposals: Sequence[Proposal], cues: dict[str, Any]
+        self, query: Photo, sighting: Sighting, proposals: Sequence[Proposal], scenery: frozenset[int], shared: Cues
     ) -> Map:
+        cues = {"heat": sighting.sharp, "snapped": snapped(sighting.heat, proposals), **shared}
+        if "named" in cues:
+            return self._weights.chances("named_first", **cues)
         own = torch.cat([lesson.patches for lesson in sighting.lessons])
         nearest = resized((self._see.patches(query) @ own.T).amax(-1).numpy(), SIZE)
-        even = snapped(sighting.heat, proposals)
-        return self._weights.chances("objects_first", heat=sighting.sharp, snapped=even, nearest=nearest, **cues)
+        alike = stand_ins(proposals, sighting.heat, scenery)
+        return self._weights.chances("objects_first", CAUTION, nearest=nearest, alike=alike, **cues)
 
-    def _second_guess(
-        self, even: Map, sharp: Map, earlier: Map, proposals: Sequence[Proposal], cues: dict[str, Any]
-    ) -> Map:
+    def _second_guess(self, even: Map, sharp: Map, earlier: Map, proposals: Sequence[Proposal], shared: Cues) -> Map:
         """A small target's heat spills further beyond it than a large one's, hence the `earlier` heat's extent."""
         extent = log_share(earlier > likeness.WARM)
-        return self._weights.chances(
-            "objects_second", heat=sharp, snapped=snapped(even, proposals), extent=extent, **cues
-        )
+        cues = {"heat": sharp, "snapped": snapped(even, proposals), "extent": extent, **shared}
+        if "named" in cues:
+            return self._weights.chances("named_second", **cues)
+        return self._weights.chances("objects_second", CAUTION, **cues)
 
     def _learnt_again(self, photo: Photo, cells: int, sighting: Sighting, guess: Map) -> tuple[Map, Map]:
         """The heat when the guess is one more reference: of the smoothed patches, and of the plain ones."""

@@ -59,7 +59,7 @@ class Fit(NamedTuple):
 
     log_odds: float
     clash: float
-    """From 0 to 1: how surely the find has one listed name, and the references' targets another."""
+    """From 0 to 1: how surely the find has one listed name and the references another. 0 if the phrase fits."""
 
 
 class Concepts:
@@ -171,13 +171,16 @@ class Concepts:
 
     def fit(self, query: Photo, region: Mask, phrase: str, examples: Sequence[Example]) -> Fit:
         look = self.look_at(query, region)
+        log_odds = float(self.log_odds(look, phrase))
+        if log_odds > STILL_FITS:
+            return Fit(log_odds, clash=0)
         found = self._chances(look)
         clashes = []
         for example in examples:
             marked = self._chances(self._marked(example))
             in_common = np.sqrt(marked * found).sum()
             clashes.append(marked.max() * found.max() * (1 - in_common))
-        return Fit(float(self.log_odds(look, phrase)), float(min(clashes)))
+        return Fit(log_odds, float(min(clashes)))
 
     def _chances(self, look: np.ndarray) -> np.ndarray:
         """Of each of the listed names."""

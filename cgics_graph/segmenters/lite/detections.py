@@ -12,9 +12,10 @@ from cgics_graph.segmenters.lite.maps import Map
 from cgics_graph.segmenters.lite.perception import Perception
 from cgics_graph.segmenters.lite.proposals import SIZE, Proposal, painted
 
-FAITH = (0.2, 0.7)  # the RF at which a concept starts to count, and counts in full
+FAITH = (0.2, FAITHFUL)  # the RF at which a concept starts to count, and counts in full
 COLD = 0.3  # a detection of another class with no more heat than this in its box is not drawn
-LEAST_QM = 0.3  # detections of the concept are measured against its best one, or against this
+DETECTED = 0.5
+Cues = dict[str, Map]
 
 
 class StockName(NamedTuple):
@@ -35,11 +36,6 @@ class StockName(NamedTuple):
         return self.faith * self.qm
 
     @property
-    def trust(self) -> float:
-        """What one of its detections is worth, beside its best one in the query."""
-        return self.faith / max(self.qm, LEAST_QM)
-
-    @property
     def is_faithful(self) -> bool:
         """Whether it fits well enough to be reported."""
         return self.rf >= FAITHFUL
@@ -58,16 +54,20 @@ class Detections:
         outlines = self._concepts.outlines(query, (named > FAINT) | ((sure > LIKELY) & is_warm), named)
         return [proposal for proposal in outlines if proposal.mask.any()]
 
-    def boxed(self, query: Photo, name: StockName | None) -> Map:
-        """The concept's boxes. They also hold what SAM leaves out, such as a sofa's other end."""
-        canvas = np.zeros(SIZE, np.float32)
-        if name is None:
-            return canvas
+    def cues(self, query: Photo, proposals: Sequence[Proposal], name: StockName | None) -> Cues:
+        """Where the concept is, by its masks and by its boxes. There are none unless it is surely detected.
+
+        The boxes also hold what SAM leaves out, such as a sofa's other end.
+        """
+        if name is None or name.detected <= DETECTED:
+            return {}
         named = self._concepts.named(query, name.phrase)
+        boxed = np.zeros(SIZE, np.float32)
         for index in np.flatnonzero(named > FAINT):
             window = window_of(self._see.detections(query).boxes[index], SIZE)
-            canvas[window] = np.maximum(canvas[window], named[index])
-        return name.trust * canvas
+            boxed[window] = np.maximum(boxed[window], named[index])
+        masked = painted((proposal, proposal.named) for proposal in proposals)
+        return {"named": masked / name.qm, "boxed": boxed / name.qm}
 
 
 def stand_ins(proposals: Sequence[Proposal], heat: Map, scenery: frozenset[int]) -> Map:

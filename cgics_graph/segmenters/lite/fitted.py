@@ -13,9 +13,6 @@ FILE = Path(__file__).with_name("fitted.json")
 BIAS = "bias"
 # Weights for pixels are fitted for the best IoU, which makes their log odds about twice too sure of themselves.
 SOFTENING = 0.5
-# They also lean towards taking doubtful pixels in, as the best IoU does. `proposals.pick` leans that way too, so this
-# much is taken off the log odds that it gets.
-GENEROSITY = 0.5
 
 
 @dataclass
@@ -35,6 +32,6 @@ class Weights:
     def probability(self, decision: str, **cues: Any) -> Any:
         return expit(self.log_odds(decision, **cues))
 
-    def chances(self, decision: str, **cues: Any) -> np.ndarray:
+    def chances(self, decision: str, caution: float = 0, **cues: Any) -> np.ndarray:
         """Each pixel's probability, from weights that were fitted for the best IoU."""
-        return expit(SOFTENING * self.log_odds(decision, **cues) - GENEROSITY).astype(np.float32)
+        return expit(SOFTENING * self.log_odds(decision, **cues) - caution).astype(np.float32)

@@ -1,6 +1,7 @@
 """lite's image and word models, each behind a few calls that take and return arrays."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -90,6 +91,9 @@ class Features(_ImageModel):
     CLOSEST_CELLS = 100
     WINDOW = 28
     WINDOW_OVERLAP = 4
+    PLACE_DIRECTIONS = 12
+    NOISE_SIDE = 512
+    NOISE_LEVELS = (100, 156)
 
     def __init__(self, folder: Path, device: torch.device, dtype: torch.dtype, in_int8: bool = False) -> None:
         from transformers import Dinov2Model
@@ -101,10 +105,23 @@ class Features(_ImageModel):
 
     def __call__(self, pixels: Pixels, cells: int = CELLS) -> Tensor:
         """Rows x columns of unit vectors, on the CPU."""
-        return functional.normalize(self._tokens(pixels, grid_of(pixels.shape, cells)), dim=-1)
+        patches = functional.normalize(self._tokens(pixels, grid_of(pixels.shape, cells)), dim=-1)
+        return functional.normalize(patches - patches @ self._places.T @ self._places, dim=-1)
+
+    @cached_property
+    def _places(self) -> Tensor:
+        """The directions that only tell where a patch lies, and would draw a find to the reference's position.
+
+        They are those in which the patches of featureless noise differ most.
+        """
+        size = (self.NOISE_SIDE, self.NOISE_SIDE, 3)
+        noise = np.random.default_rng(0).integers(*self.NOISE_LEVELS, size, dtype=np.uint8)
+        patches = functional.normalize(self._tokens(noise, (self.CELLS, self.CELLS)), dim=-1).flatten(0, 1)
+        _, directions = torch.linalg.eigh(patches.T.cov())
+        return directions[:, -self.PLACE_DIRECTIONS :].T
 
     def close_up(self, pixels: Pixels, cells: int) -> Tensor:
-        """The same on a finer grid. Attention's cost is quadratic, so it is taken in overlapping windows."""
+        """Unit vectors on a finer grid. Attention's cost is quadratic, so it is taken in overlapping windows."""
         fine = grid_of(pixels.shape, cells)
         image = np.asarray(Image.fromarray(pixels).resize(_in_pixels(fine, self.CELL)[::-1], Image.Resampling.BICUBIC))
         blend = torch.zeros(*fine, self._model.config.hidden_size)

@@ -7,6 +7,7 @@ they have in common, such as how far around a spot its outline is drawn.
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 import torch
 from torch import Tensor
@@ -22,11 +23,13 @@ ANYWHERE = 0.25
 NEAR_BLUR = 12  # in pixels of the colours' map
 PATCH_GAIN = 3  # makes unit patches vary about as much as colours do
 MEDIAN_STEP = 37  # every so many pixels are enough for a photo's median colour
-HIDDEN = 32
+LINE_BLURS = (1.5, 3, 6)
+LINE_GAIN = 5  # makes curvatures vary about as much as colours do
+HIDDEN = 64
 STEPS = 250
 BATCH = 384
 LEARNING_RATE = 0.02
-WEIGHT_DECAY = 0.1
+WEIGHT_DECAY = 0.5
 
 
 class Samples(NamedTuple):
@@ -48,7 +51,7 @@ class Network(NamedTuple):
         # The first layer is linear, so it can run on the few patches, and its result be enlarged.
         coarse = (patches @ self.from_patches).permute(2, 0, 1)[None]
         enlarged = functional.interpolate(coarse, colours.shape[:2], mode="bilinear")[0].permute(1, 2, 0)
-        return self.finish(enlarged, _centred(colours)).numpy()
+        return self.finish(enlarged, _inputs(colours)).numpy()
 
     def finish(self, from_patches: Tensor, colours: Tensor) -> Tensor:
         hidden = (from_patches + colours @ self.from_colours + self.bias).relu()
@@ -63,7 +66,7 @@ def samples(patches: Tensor, colours: Tensor, marked: Map) -> Samples:
     centres = np.stack([(columns + 0.5) / marked.shape[1], (rows + 0.5) / marked.shape[0]], 1)
     places = torch.from_numpy(2 * centres - 1).float()[None, None]
     at_places = functional.grid_sample(patches.permute(2, 0, 1)[None], places, "bilinear", "border", False)[0, :, 0].T
-    return Samples(at_places.half(), _centred(colours)[rows, columns], torch.from_numpy(marked[rows, columns]))
+    return Samples(at_places.half(), _inputs(colours)[rows, columns], torch.from_numpy(marked[rows, columns]))
 
 
 def learn(each: Sequence[Samples]) -> Network:
@@ -98,6 +101,18 @@ def learn(each: Sequence[Samples]) -> Network:
     return learnt._replace(from_patches=from_patches, bias=learnt.bias - centre @ from_patches)
 
 
-def _centred(colours: Tensor) -> Tensor:
-    """Less the photo's median, which takes out some of its light or stain."""
-    return colours - colours.flatten(0, 1)[::MEDIAN_STEP].median(0).values
+def _inputs(colours: Tensor) -> Tensor:
+    """The colours less the photo's median, which takes out some of its light or stain, and its lines and spots."""
+    centred = colours - colours.flatten(0, 1)[::MEDIAN_STEP].median(0).values
+    lightness = colours[..., 0].contiguous().numpy()
+    curvatures = np.dstack([_curvatures(lightness, sigma) for sigma in LINE_BLURS])
+    return torch.cat([centred, LINE_GAIN * torch.from_numpy(curvatures)], -1)
+
+
+def _curvatures(lightness: Map, sigma: float) -> np.ndarray:
+    """The greatest and the least at each pixel. A line curves one way only, and a spot both ways."""
+    smooth = blurred(lightness, sigma) * (sigma / 2) ** 2  # so that every blur responds alike
+    across, down, mixed = (cv2.Sobel(smooth, cv2.CV_32F, *orders) for orders in ((2, 0), (0, 2), (1, 1)))
+    mean = (across + down) / 2
+    spread = np.hypot((across - down) / 2, mixed)
+    return np.dstack([mean + spread, mean - spread])
