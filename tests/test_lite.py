@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 import torch
 
-from calibration.pairings import markings
+from calibration.pairings import beside, markings
 from cgics_graph.io.images import Photo
 from cgics_graph.io.references import Example
 from cgics_graph.masks import Region, iou
 from cgics_graph.models import int8
-from cgics_graph.segmenters.lite import colour, marks, network, objects
+from cgics_graph.segmenters.lite import colour, marks, matting, network, objects
 from cgics_graph.segmenters.lite.closeups import Zoom, reference_views
 from cgics_graph.segmenters.lite.concepts import NAMES, VECTORS
 from cgics_graph.segmenters.lite.detections import stand_ins
@@ -55,6 +55,27 @@ def test_the_pick_is_as_good_as_it_claims_and_no_worse_than_any_one_proposal(see
     picked, expected = pick([drawn(mask) for mask in masks], np.float32(truth))
     assert iou(union(picked), truth) == pytest.approx(expected, abs=1e-4)
     assert expected >= max(iou(mask, truth) for mask in masks) - 1e-4
+
+
+def test_a_large_doubtful_region_does_not_outweigh_a_small_sure_one():
+    sure, doubtful = block(110, 0, 12, 12), block(0, 100, 128, 16)
+    picked, _ = pick([drawn(sure), drawn(doubtful)], np.float32(0.95 * sure + 0.3 * doubtful))
+    assert (union(picked) == sure).all()
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_local_colour_tells_a_guess_s_rim_from_the_target(seed):
+    rng = np.random.default_rng(seed)
+    truth = block(*rng.integers(20, 80, 2), *rng.integers(8, 24, 2))
+    guess = cv2.dilate(np.float32(truth), np.ones((5, 5)))
+    lab = np.float32(truth[..., None] * rng.uniform(1, 3, 3))
+    assert ((matting.vote(lab, guess) > 0) == truth).all()
+
+
+@pytest.mark.parametrize("everywhere", [0, 1])
+def test_local_colour_is_finite_when_the_guess_has_one_side_only(everywhere):
+    lab = np.float32(np.random.default_rng(0).normal(size=(SIDE, SIDE, 3)))
+    assert np.isfinite(matting.vote(lab, np.full((SIDE, SIDE), everywhere, np.float32))).all()
 
 
 def test_nothing_proposed_is_nothing_found():
@@ -231,6 +252,15 @@ def test_the_fit_marks_a_few_of_a_crowd_but_not_the_crumbs_of_one_object():
     _, few = markings(crowd)
     assert few.sum() == crowd.sum() / 9
     assert len(list(markings(crowd | block(70, 10, 50, 100)))) == 1
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_the_strip_beside_a_target_holds_none_of_it(seed):
+    rng = np.random.default_rng(seed)
+    target = block(*rng.integers(0, 90, 2), *rng.integers(1, 38, 2))
+    strip = target[beside(target)]
+    assert strip.size > target.size / 3
+    assert not strip.any()
 
 
 @pytest.mark.parametrize(("has_bfloat16", "setting", "suits"), [(0, "auto", 1), (1, "auto", 0), (0, "float32", 0)])

@@ -15,6 +15,7 @@ from skimage import data, draw
 from cgics_graph import Settings, Trace, fit, graph
 from cgics_graph.cli.demo import COIN_BOX
 from cgics_graph.errors import EndpointError
+from cgics_graph.evaluation.episodes import read_episodes, read_truth
 from cgics_graph.io.references import load_examples
 from cgics_graph.masks import iou
 from cgics_graph.method.records import Ask
@@ -29,6 +30,7 @@ pytestmark = pytest.mark.weights
 LITE = {"segmenter": {"backend": "lite"}}
 ASTRONAUT_BOX = (20, 15, 365, 512)
 SCENES = Path(__file__).parent / "cases" / "scenes"
+WILD = ROOT.parent / "shared" / "wild"
 PERSON = [{"image": data.astronaut(), "box": ASTRONAUT_BOX}]
 
 
@@ -82,6 +84,26 @@ def test_a_right_name_beats_the_detectors_wrong_one():
     given = {"references": [{"image": data.coins(), "box": COIN_BOX}], "query": data.coins()}
     out = graph.invoke(given | {"concepts": ["clock", "butterfly", "old coin"]}, context=LITE)
     assert out["concept"] == "old coin"
+
+
+def run_wild(name, concepts):
+    if not WILD.is_dir():
+        pytest.skip("the photos of unusual targets are not here")
+    episode = next(each for each in read_episodes(sorted(WILD.glob("*.jsonl"))) if each.id == name)
+    references = [{"image": image, "mask": read_truth(mask)[0]} for image, mask in episode.shots]
+    given = {"references": references, "query": episode.query_image, "concepts": concepts}
+    return graph.invoke(given, context=LITE), episode
+
+
+def test_a_rear_window_is_no_windscreen():
+    out, _ = run_wild("absent-00", ["windshield"])
+    assert not out["present"]
+
+
+def test_a_bumper_is_not_taken_for_its_car():
+    out, episode = run_wild("carparts-17", ["car"])
+    assert out["concept"] is None
+    assert iou(out["mask"], read_truth(episode.query_mask)[0]) > 0.6
 
 
 def test_the_embedded_model_answers_a_question():

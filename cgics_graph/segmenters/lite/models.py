@@ -88,7 +88,7 @@ class Features(_ImageModel):
     CELL = 14
     CELLS = 37
     CLOSE_CELLS = 72
-    CLOSEST_CELLS = 100
+    CLOSEST_CELLS = 124
     WINDOW = 28
     WINDOW_OVERLAP = 4
     PLACE_DIRECTIONS = 12
