@@ -147,7 +147,7 @@ class ByObjects:
     ) -> Map:
         cues = {"heat": sighting.sharp, "snapped": snapped(sighting.heat, proposals), **shared}
         if "named" in cues:
-            return self._weights.chances("named_first", **cues)
+            return self._weights.chances("named_first", 0, **cues)
         own = torch.cat([lesson.patches for lesson in sighting.lessons])
         nearest = resized((self._see.patches(query) @ own.T).amax(-1).numpy(), SIZE)
         alike = stand_ins(proposals, sighting.heat, scenery)
@@ -158,7 +158,7 @@ class ByObjects:
         extent = log_share(earlier > likeness.WARM)
         cues = {"heat": sharp, "snapped": snapped(even, proposals), "extent": extent, **shared}
         if "named" in cues:
-            return self._weights.chances("named_second", **cues)
+            return self._weights.chances("named_second", 0, **cues)
         return self._weights.chances("objects_second", CAUTION, **cues)
 
     def _learnt_again(self, photo: Photo, cells: int, sighting: Sighting, guess: Map) -> tuple[Map, Map]:

@@ -201,7 +201,7 @@ class Concepts:
         """Whether the target lies within larger objects of the detector's class."""
         drawn, marked = self.mask(example.photo, phrase) > 0, resized(example.mask, SIZE) > 0.5
         is_within = np.count_nonzero(drawn & marked) > WITHIN * np.count_nonzero(marked)
-        return is_within and fidelity(drawn, marked, complete=False) < PART
+        return bool(is_within) and fidelity(drawn, marked, complete=False) < PART
 
     def _is_vouched_for(self, example: Example, phrase: str) -> bool:
         """Whether SigLIP takes the phrase for the name of a target that the detector misses, or draws badly."""

@@ -32,6 +32,6 @@ class Weights:
     def probability(self, decision: str, **cues: Any) -> Any:
         return expit(self.log_odds(decision, **cues))
 
-    def chances(self, decision: str, caution: float = 0, **cues: Any) -> np.ndarray:
+    def chances(self, decision: str, caution: float, /, **cues: Any) -> np.ndarray:
         """Each pixel's probability, from weights that were fitted for the best IoU."""
         return expit(SOFTENING * self.log_odds(decision, **cues) - caution).astype(np.float32)
