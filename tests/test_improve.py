@@ -91,6 +91,28 @@ def test_a_reference_that_spoils_the_marked_photo_is_not_kept():
     assert not trial.kept
 
 
+def test_a_class_is_judged_in_competition_with_the_others():
+    class Greedy(ByColour):
+        """Alone, "red" also takes the green apples, less surely than "green" does."""
+
+        def segment(self, query, prompt, settings):
+            answer = super().segment(query, prompt, settings)
+            if prompt.target.examples[0].label == "green":
+                return answer
+            return Answer(0.6, [(0.6, RED.mask), (0.6, GREEN.mask)])
+
+    models = MODELS | {"make_segmenter": Greedy}
+    photo("ref.png", 0)
+    for number, name in enumerate("ab", 1):
+        photo(f"photos/{name}.png", number)
+    marked = {"red": RED, "green": GREEN}
+    job(references=[{"image": "ref.png", "mask": one.mask, "label": label} for label, one in marked.items()], **models)
+    folder = ResultFolder(OUT)
+    for name in ("a.png", "b.png"):
+        reviewing.set_verdict(folder, name, "accepted")
+    assert {trial.before for trial in improve(folder, Settings(), **models).trials} == {1}
+
+
 def test_one_review_is_no_evidence(folder):
     reviewing.correct(folder, "a.png", [RED, GREEN])
     (trial,) = improve(folder, Settings(), **MODELS).trials

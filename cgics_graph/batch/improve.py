@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from statistics import fmean
 from threading import Event
-from typing import Any
 
 from cgics_graph.batch.beginning import begin
 from cgics_graph.batch.edits import take_in_edits
@@ -20,8 +20,9 @@ from cgics_graph.batch.resumable import job_lock
 from cgics_graph.batch.teaching import Teaching, example_of, gather
 from cgics_graph.io.images import Photo
 from cgics_graph.io.references import Example
-from cgics_graph.masks import iou, resize_mask
+from cgics_graph.masks import iou, resize_mask, union
 from cgics_graph.mllm.base import Proposer
+from cgics_graph.profiles.profile import StoredPhoto
 from cgics_graph.runtime.hosting import CgicsGraph
 from cgics_graph.runtime.provenance import made_with
 from cgics_graph.runtime.run import Run
@@ -148,7 +149,8 @@ class _Judge:
         self._graph = graph
         self._teaching = teaching
         self._checks = checks
-        self._measured: dict[tuple[str, ...], float] = {}
+        self._store = cache(StoredPhoto.of)  # encoding a photo takes as long as predicting on it
+        self._found: dict[tuple[str, ...], list[LabelledInstance]] = {}
 
     def trial(self, name: str, example: Example) -> Trial:
         label = example.label
@@ -176,30 +178,27 @@ class _Judge:
         return False
 
     def _on_marked(self, marked: Example, references: Sequence[Example]) -> float:
-        key = (marked.key, *(example.key for example in references))
-        if key not in self._measured:
-            found = self._predict(marked.photo, marked.label, references)["mask"]
-            self._measured[key] = iou(resize_mask(found, marked.region.size_hw), marked.mask)
-        return self._measured[key]
+        found = self._predict(marked.photo, marked.label, references)
+        return iou(resize_mask(union(found, marked.photo.size_hw), marked.region.size_hw), marked.mask)
 
     def _iou(self, check: _Reviewed, label: str, references: Sequence[Example]) -> float:
-        key = (check.record.id, label, *(example.key for example in references))
-        if key not in self._measured:
-            found = objects_of(self._predict(check.photo, label, references))
-            overlap = agreement(found, check.of_class(label), check.photo.size_hw)
-            is_accepted = check.record.verdict == "accepted"
-            self._measured[key] = min(1, overlap / AS_GOOD_AS_ACCEPTED) if is_accepted else overlap
-        return self._measured[key]
+        overlap = agreement(self._predict(check.photo, label, references), check.of_class(label), check.photo.size_hw)
+        return min(1, overlap / AS_GOOD_AS_ACCEPTED) if check.record.verdict == "accepted" else overlap
 
-    def _predict(self, photo: Photo, label: str, references: Sequence[Example]) -> Any:
-        return self._graph.invoke(
-            {
-                "references": references,
-                "concepts": self._teaching.concepts[label],
-                "counterexamples": [other for other in self._teaching.counterexamples if other != photo],
-                "query": photo,
-            }
-        )
+    def _predict(self, photo: Photo, label: str, references: Sequence[Example]) -> list[LabelledInstance]:
+        """One class's objects as the job would find them, which is in competition with the other classes."""
+        targets = {
+            other: [*marked, *(each for each in self._teaching.learnt.get(other, []) if each.photo != photo)]
+            for other, marked in self._teaching.marked.items()
+        }
+        targets[label] = list(references)
+        key = (photo.key, *(f"{other} {each.key}" for other, examples in targets.items() for each in examples))
+        if key not in self._found:
+            counterexamples = [other for other in self._teaching.counterexamples if other != photo]
+            teaching = Teaching(targets, counterexamples=counterexamples, concepts=self._teaching.concepts)
+            given = {"profile": teaching.profile(self._store), "query": photo}
+            self._found[key] = objects_of(self._graph.invoke(given))
+        return [instance for instance in self._found[key] if instance.label == label]
 
 
 def _learn(folder: ResultFolder, reviewed: _Reviewed, label: str) -> bool:

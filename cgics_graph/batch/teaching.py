@@ -1,6 +1,6 @@
 """What a folder's job goes by: the references that it was given, its own marks, and the concepts for them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from cgics_graph.batch.changes import inside
@@ -31,7 +31,7 @@ class Teaching:
     """The part of `marked` that the job was started with."""
     degraded: bool = False
 
-    def profile(self) -> Profile:
+    def profile(self, store: Callable[[Photo], StoredPhoto] = StoredPhoto.of) -> Profile:
         targets = {label: [*examples, *self.learnt.get(label, [])] for label, examples in self.marked.items()}
         photos = list(dict.fromkeys(example.photo for examples in targets.values() for example in examples))
         stored = [
@@ -45,8 +45,8 @@ class Teaching:
         return Profile(
             targets=stored,
             degraded=self.degraded,
-            counterexamples=[StoredPhoto.of(photo) for photo in self.counterexamples],
-            photos=[StoredPhoto.of(photo) for photo in photos],
+            counterexamples=[store(photo) for photo in self.counterexamples],
+            photos=[store(photo) for photo in photos],
         )
 
 
