@@ -34,8 +34,8 @@ OWN_SAY = 0.5  # of the query's first guess, beside one reference
 NETWORK_SAY = 0.4
 NETWORK_STEEPNESS = 4  # makes its log odds as steep as those of the weights fitted for the best IoU
 NETWORK_GENEROSITY = 1  # the best IoU takes in pixels of less than an even chance
-OUTLINE_ROUNDS = 2
-NEIGHBOURS_BLUR = 2
+OUTLINE_ROUNDS = 2  # each moves the outline by a pixel or two
+NEIGHBOURS_BLUR = 2  # in pixels of the maps
 FAINT = 0.1  # a probability under this teaches nothing
 
 
@@ -123,11 +123,9 @@ class ByPixels:
         lab = colour.sharpest(colours)
         for _ in range(OUTLINE_ROUNDS):
             guess = expit(SOFTENING * log_odds)
-            neighbours = blurred(guess, NEIGHBOURS_BLUR)
-            local_colour = matting.vote(lab, guess)
-            log_odds = self._weights.log_odds(
-                "pixels_outline", **cues, neighbours=neighbours, local_colour=local_colour
-            )
+            cues["neighbours"] = blurred(guess, NEIGHBOURS_BLUR)
+            cues["local_colour"] = matting.vote(lab, guess)
+            log_odds = self._weights.log_odds("pixels_outline", **cues)
         return log_odds
 
     def _lesson(self, example: Example, target: Target, cells: int) -> Lesson:

@@ -44,7 +44,7 @@ DETECTORS_SAY = 2.5  # the most that the detector adds to them
 ONLY_A_PART = -2.5
 WITHIN = 0.95  # a part has this much of its area inside the whole,
 PART = 2 / 3  # and fills less than this of it
-UNDOUBTED = 0.995  # a detection this sure is not checked, which spares most everyday photos a model
+UNDOUBTED = 0.995  # a whole detected this surely is not checked, which spares most everyday photos a model
 
 
 class StockClass(NamedTuple):
@@ -193,9 +193,10 @@ class Concepts:
             return False
         if self._is_part_of(example, phrase) and self._class_odds(example, phrase) < ONLY_A_PART:
             return True
-        return sure < UNDOUBTED and bool(
-            min(logit(sure), DETECTORS_SAY) + self._class_odds(example, phrase) < CONTRADICTED
-        )
+        if sure >= UNDOUBTED:
+            return False
+        joint_odds = min(logit(sure), DETECTORS_SAY) + self._class_odds(example, phrase)
+        return bool(joint_odds < CONTRADICTED)
 
     def _is_part_of(self, example: Example, phrase: str) -> bool:
         """Whether the target lies within larger objects of the detector's class."""

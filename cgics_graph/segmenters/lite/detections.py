@@ -14,7 +14,7 @@ from cgics_graph.segmenters.lite.proposals import SIZE, Proposal, painted
 
 FAITH = (0.2, FAITHFUL)  # the RF at which a concept starts to count, and counts in full
 COLD = 0.3  # a detection of another class with no more heat than this in its box is not drawn
-DETECTED = 0.5
+DETECTED = 0.5  # a concept detected less surely than this does not help to draw the mask
 Cues = dict[str, Map]
 
 

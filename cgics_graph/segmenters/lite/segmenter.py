@@ -34,7 +34,7 @@ THIN = 3.5 / Features.CELLS  # objects under this share of the photo's side may 
 WINDING = 0.6  # a shape that fills less of its convex hull than this is a crack or a road, not a blob
 SCATTERED = 10  # so many thin warm pieces in a query are a crowd, whatever the references show
 SURE = 0.95  # a detection this sure of a faithful concept stands, even if likeness cannot see it
-SEEN = 0.5  # a QM
+SEEN = 0.5  # the QM above which an open phrase is plainly somewhere in the query
 Drawing = tuple[list[tuple[float, Region]], float]
 """Objects with their scores, and how good their mask is likely to be."""
 
