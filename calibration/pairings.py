@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,7 +42,9 @@ def cases_of(episode: EvalEpisode) -> Iterator[Case]:
     for marked in markings(first["mask"]):
         yield plain._replace(references=[first | {"mask": marked}, *others])
     # The seed is the episode's own, so that it makes the same cases whichever others are run.
-    random = np.random.default_rng(zlib.crc32(f"{episode.id} {episode.shots[0][1].rsplit('/')[-1]}".encode()))
+    _, mask_file = episode.shots[0]
+    seed = zlib.crc32(f"{episode.id} {Path(mask_file).name}".encode())
+    random = np.random.default_rng(seed)
     if random.integers(DAMAGED_EVERY) == 0:
         yield plain._replace(references=[_damaged(first, random), *others], is_damaged=True)
     if episode.query_mask and (window := beside(read_truth(episode.query_mask)[0])):

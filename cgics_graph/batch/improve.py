@@ -192,7 +192,8 @@ class _Judge:
             for other, marked in self._teaching.marked.items()
         }
         targets[label] = list(references)
-        key = (photo.key, *(f"{other} {each.key}" for other, examples in targets.items() for each in examples))
+        taught = [f"{other} {each.key}" for other, examples in targets.items() for each in examples]
+        key = (photo.key, *taught)
         if key not in self._found:
             counterexamples = [other for other in self._teaching.counterexamples if other != photo]
             teaching = Teaching(targets, counterexamples=counterexamples, concepts=self._teaching.concepts)

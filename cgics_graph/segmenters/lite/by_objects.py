@@ -29,6 +29,7 @@ CLOSE_UP_SAY = 0.7
 # Weights fitted for the best IoU lean towards taking doubtful pixels in, and SAM's masks round a find up to whole
 # things. Unless the detector shows that the target is a whole thing, this much is taken off the log odds.
 CAUTION = 0.5
+NO_CAUTION = 0
 DECISIVE = 3.0  # SigLIP's log odds at which a name's fit is about three quarters of its utmost
 # A rear window looks much like a windscreen, and only its name tells them apart. So a clash of names rules a find out,
 # unless it looks so like the target that a name must be wrong.
@@ -90,8 +91,9 @@ class ByObjects:
             expected=name.faith if name else 0,
             name_fit=np.tanh((fit.log_odds - STILL_FITS) / DECISIVE) if fit else 0,
         )
-        other_kind = np.interp(fit.clash, CLASH, (0, 1)) * np.interp(coverage, UNMISTAKABLE, (1, 0)) if fit else 0
-        return float(probability * (1 - other_kind))
+        clashing = np.interp(fit.clash, CLASH, (0, 1)) if fit else 0
+        mistakable = np.interp(coverage, UNMISTAKABLE, (1, 0))
+        return float(probability * (1 - clashing * mistakable))
 
     def draw(
         self, query: Photo, sighting: Sighting, name: StockName | None, scenery: frozenset[int] | None
@@ -147,7 +149,7 @@ class ByObjects:
     ) -> Map:
         cues = {"heat": sighting.sharp, "snapped": snapped(sighting.heat, proposals), **shared}
         if "named" in cues:
-            return self._weights.chances("named_first", 0, **cues)
+            return self._weights.chances("named_first", NO_CAUTION, **cues)
         own = torch.cat([lesson.patches for lesson in sighting.lessons])
         nearest = resized((self._see.patches(query) @ own.T).amax(-1).numpy(), SIZE)
         alike = stand_ins(proposals, sighting.heat, scenery)
@@ -158,7 +160,7 @@ class ByObjects:
         extent = log_share(earlier > likeness.WARM)
         cues = {"heat": sharp, "snapped": snapped(even, proposals), "extent": extent, **shared}
         if "named" in cues:
-            return self._weights.chances("named_second", 0, **cues)
+            return self._weights.chances("named_second", NO_CAUTION, **cues)
         return self._weights.chances("objects_second", CAUTION, **cues)
 
     def _learnt_again(self, photo: Photo, cells: int, sighting: Sighting, guess: Map) -> tuple[Map, Map]:

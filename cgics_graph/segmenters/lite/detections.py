@@ -62,9 +62,10 @@ class Detections:
         if name is None or name.detected <= DETECTED:
             return {}
         named = self._concepts.named(query, name.phrase)
+        boxes = self._see.detections(query).boxes
         boxed = np.zeros(SIZE, np.float32)
         for index in np.flatnonzero(named > FAINT):
-            window = window_of(self._see.detections(query).boxes[index], SIZE)
+            window = window_of(boxes[index], SIZE)
             boxed[window] = np.maximum(boxed[window], named[index])
         masked = painted((proposal, proposal.named) for proposal in proposals)
         return {"named": masked / name.qm, "boxed": boxed / name.qm}

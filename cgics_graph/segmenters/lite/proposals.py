@@ -123,18 +123,23 @@ def pick(proposals: Sequence[Proposal], probability: Map) -> tuple[list[Proposal
     masks = torch.from_numpy(np.array([proposal.mask.ravel() for proposal in proposals], np.float32))
     is_drawn = torch.tensor([proposal.quality > 0 for proposal in proposals])
     worth = torch.where(is_drawn, 1, ROUGH)[:, None]
-    all_hits, all_areas, true_areas = masks @ truths, masks.sum(1, keepdim=True), truths.sum(0)
+    # Hits have a row for each proposal, and a column for each truth.
+    all_hits = masks @ truths
+    all_areas = masks.sum(1, keepdim=True)
+    true_areas = truths.sum(0)
 
     taken = torch.zeros(len(truths), 1)
     hits = torch.zeros(len(LEVELS))
     picked: list[Proposal] = []
     best = 0.0
     while True:
-        taken_hits, taken_areas = masks @ (truths * taken), masks @ taken
+        area = taken.sum()
+        taken_hits = masks @ (truths * taken)
+        taken_areas = masks @ taken
         hits_if_added = hits + worth * (all_hits - taken_hits)
-        if_added = expected_iou(hits_if_added, taken.sum() + all_areas - taken_areas, true_areas).mean(1)
+        if_added = expected_iou(hits_if_added, area + all_areas - taken_areas, true_areas).mean(1)
         hits_if_cut = hits - taken_hits
-        if_cut = torch.where(is_drawn, expected_iou(hits_if_cut, taken.sum() - taken_areas, true_areas).mean(1), 0)
+        if_cut = torch.where(is_drawn, expected_iou(hits_if_cut, area - taken_areas, true_areas).mean(1), 0)
         if max(if_added.max(), if_cut.max()) <= best + LEAST_GAIN:
             return [proposal for proposal in picked if proposal.mask.any()], best
 
